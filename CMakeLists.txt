@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.24)
+project(pyrl LANGUAGES CXX)
+
+option(PYRL_NATIVE_TESTS "Build the core's tests in place of the Python extension" OFF)
+set(PYRL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+include_directories(csrc)
+# Without contraction, every instruction level rounds alike.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")
+if(PYRL_SANITIZE)
+  add_compile_options(-fsanitize=${PYRL_SANITIZE} -fno-sanitize-recover=all -g -O1)
+  add_link_options(-fsanitize=${PYRL_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp)
+add_library(core STATIC ${core_sources} csrc/kernels/dispatch.cpp)
+target_link_libraries(core PUBLIC Threads::Threads)
+
+function(add_kernel_level name vector_bytes)
+  add_library(kernels_${name} OBJECT csrc/kernels/level.cpp)
+  target_compile_definitions(kernels_${name} PRIVATE PYRL_LEVEL_TABLE=kernels_${name}
+                             PYRL_LEVEL_NAME="${name}" PYRL_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+add_kernel_level(baseline 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+  add_kernel_level(avx2 32 -mavx2 -mfma)
+  add_kernel_level(avx512 64 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+  target_compile_definitions(core PRIVATE PYRL_X86_LEVELS)
+endif()
+
+if(PYRL_NATIVE_TESTS)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cpp)
+  add_executable(native_tests ${test_sources})
+  target_link_libraries(native_tests PRIVATE core)
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+target_link_libraries(_core PRIVATE core)
+install(TARGETS _core DESTINATION pyrl)

@@ -1,0 +1,14 @@
+// Each area adds its part of pyrl._core. The Python package checks option values; these check
+// whatever memory safety depends on.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace pyrl {
+
+void bind_replay(pybind11::module_&);
+void bind_sum_tree(pybind11::module_&);
+void bind_returns(pybind11::module_&);
+void bind_blend(pybind11::module_&);
+
+}  // namespace pyrl

@@ -1,0 +1,175 @@
+#include "core/blend.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "bindings/areas.h"
+#include "bindings/locking.h"
+#include "bindings/view.h"
+#include "core/text.h"
+
+namespace pyrl {
+namespace {
+
+bool is_half(DType type) { return type == DType::kFloat16 || type == DType::kBFloat16; }
+
+// Whether the values fill one run of memory, in any order of axes (channels_last, say).
+bool is_dense(const View& view) {
+  if (view.is_contiguous()) return true;
+  int64_t filled = 1;
+  for (size_t round = 0; round < view.shape.size(); ++round) {
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.strides[axis] == filled) filled *= view.shape[axis];
+    }
+  }
+  return filled == view.count();
+}
+
+bool same_layout(const View& a, const View& b) {
+  if (a.device != b.device || !std::ranges::equal(a.shape, b.shape)) return false;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
+bool same_values(const View& a, const View& b) {
+  return a.data == b.data && a.dtype == b.dtype && same_layout(a, b);
+}
+
+// Exact for dense views; views with gaps may interleave, and count as apart.
+bool overlap(const View& a, const View& b) {
+  const auto end = [](const View& view) { return view.data + view.count() * size_of(view.dtype); };
+  return a.device == b.device && a.data < end(b) && b.data < end(a) && is_dense(a) && is_dense(b);
+}
+
+std::optional<BlendKind> native_kind(DType target, DType source, bool copy) {
+  if (copy) return target == source ? std::optional(BlendKind::kCopyBytes) : std::nullopt;
+  if (is_half(target) && source == DType::kFloat32)
+    return target == DType::kFloat16 ? BlendKind::kFloat16FromFloat32
+                                     : BlendKind::kBFloat16FromFloat32;
+  if (target != source) return {};
+  return target == DType::kFloat32   ? BlendKind::kFloat32
+         : target == DType::kFloat64 ? BlendKind::kFloat64
+         : target == DType::kFloat16 ? BlendKind::kFloat16
+                                     : BlendKind::kBFloat16;
+}
+
+struct Pair {
+  size_t index;
+  View target, source;
+};
+
+class PairChecker {
+ public:
+  explicit PairChecker(py::handle name_of) : name_of_(name_of) {}
+
+  // The pairs that have work to do, each target once.
+  std::vector<Pair> distinct_pairs(const py::list& targets, const py::list& sources) const {
+    if (targets.size() != sources.size())
+      throw py::value_error(
+          text("the target has ", targets.size(), " tensors and the source has ", sources.size()));
+    std::vector<Pair> pairs;
+    pairs.reserve(targets.size());
+    for (size_t i = 0; i < targets.size(); ++i) {
+      Pair pair{i, view(targets[i], i, "target"), view(sources[i], i, "source")};
+      check(pair);
+      if (pair.target.count() > 0 && !same_values(pair.target, pair.source))
+        pairs.push_back(std::move(pair));
+    }
+    std::ranges::sort(pairs, {}, [](const Pair& pair) {
+      return std::tuple(pair.target.device, pair.target.data, pair.index);
+    });
+    pairs.erase(std::unique(pairs.begin(), pairs.end(),
+                            [&](const Pair& a, const Pair& b) { return are_tied(a, b); }),
+                pairs.end());
+    return pairs;
+  }
+
+ private:
+  std::string name(size_t index) const { return py::str(name_of_(index)); }
+
+  View view(const py::object& value, size_t index, const char* side) const {
+    if (!is_tensor(value))
+      throw py::type_error(text(name(index), ": expected a tensor as the ", side, ", got ",
+                                Py_TYPE(value.ptr())->tp_name));
+    View result = view_tensor(value);
+    if (result.dtype == DType::kOther)
+      throw py::type_error(text(name(index), ": the ", side, " has the unsupported dtype ",
+                                std::string(py::str(value.attr("dtype")))));
+    return result;
+  }
+
+  void check(const Pair& pair) const {
+    const auto& [index, target, source] = pair;
+    if (!std::ranges::equal(target.shape, source.shape))
+      throw py::value_error(text(name(index), ": the target has shape ", shape_text(target.shape),
+                                 " and the source has ", shape_text(source.shape)));
+    if (target.dtype != source.dtype && !(is_float(target.dtype) && is_float(source.dtype)))
+      throw py::type_error(text(name(index), ": the target is ", name_of(target.dtype),
+                                " and the source is ", name_of(source.dtype)));
+    for (size_t axis = 0; axis < target.shape.size() && target.count() > 0; ++axis) {
+      if (target.shape[axis] > 1 && target.strides[axis] == 0)
+        throw py::value_error(name(index) + ": the target is an expanded view");
+    }
+    if (overlap(target, source) && !same_values(target, source))
+      throw py::value_error(name(index) + ": the target and the source partly overlap");
+  }
+
+  bool are_tied(const Pair& a, const Pair& b) const {
+    const bool tied = same_values(a.target, b.target);
+    if (tied ? !same_values(a.source, b.source) : overlap(a.target, b.target))
+      throw py::value_error(text(name(a.index), " and ", name(b.index),
+                                 " share memory in the target, but are not one tied weight in "
+                                 "both the target and the source"));
+    return tied;
+  }
+
+  py::handle name_of_;
+};
+
+// Checks every pair, then updates those that a kernel can, and returns the others' indices. Pairs
+// from `copy_from` on, and integer ones, are copied. master_of(index) gives a 16-bit target's
+// float32 master, or raises.
+std::vector<size_t> blend_tensors(const py::list& targets, const py::list& sources,
+                                  size_t copy_from, double tau, int threads, py::handle master_of,
+                                  py::handle name_of) {
+  const std::vector<Pair> pairs = PairChecker(name_of).distinct_pairs(targets, sources);
+  std::vector<BlendSpan> spans;
+  spans.reserve(pairs.size());
+  std::vector<View> masters;
+  std::vector<size_t> others;
+  double bytes = 0;
+  for (const auto& [index, target, source] : pairs) {
+    const bool copy = index >= copy_from || tau == 1 || !is_float(target.dtype);
+    if (!copy && tau == 0) continue;
+    const auto kind = native_kind(target.dtype, source.dtype, copy);
+    bool native = kind && target.device == kHost && same_layout(target, source) && is_dense(target);
+    float* master = nullptr;
+    if (!copy && is_half(target.dtype)) {
+      const py::object tensor = master_of(index);
+      if (!is_tensor(tensor)) throw py::type_error("a master must be a tensor");
+      const View& view = masters.emplace_back(view_tensor(tensor));
+      native = native && view.dtype == DType::kFloat32 && same_layout(target, view);
+      master = reinterpret_cast<float*>(view.data);
+    }
+    if (!native) {
+      others.push_back(index);
+      continue;
+    }
+    const int64_t count = target.count() * (copy ? size_of(target.dtype) : 1);
+    spans.push_back({target.data, source.data, master, count, *kind});
+    bytes += double(count);
+  }
+  AllowThreads meanwhile(bytes);
+  blend(spans, tau, threads);
+  return others;
+}
+
+}  // namespace
+
+void bind_blend(py::module_& module) { module.def("blend", blend_tensors); }
+
+}  // namespace pyrl

@@ -1,0 +1,28 @@
+#include <pybind11/stl.h>
+
+#include "bindings/areas.h"
+#include "bindings/locking.h"
+#include "core/replay.h"
+#include "kernels/dispatch.h"
+
+PYBIND11_MODULE(_core, module) {
+  using namespace pyrl;
+  module.doc() = "pyrl's native core. Not a public interface.";
+  CallLock::guard_forks();
+
+  module.attr("MAX_CAPACITY") = kMaxCapacity;
+  module.attr("MAX_ENVS") = kMaxLanes;
+  module.attr("MAX_BATCH") = kMaxBatch;
+  module.def("simd_level", [] { return kernels().level; });
+  module.def("set_simd_level", select_kernels);
+  module.def("simd_levels", [] {
+    std::vector<std::string> names;
+    for (const Kernels* level : supported_kernels()) names.push_back(level->level);
+    return names;
+  });
+
+  bind_replay(module);
+  bind_sum_tree(module);
+  bind_returns(module);
+  bind_blend(module);
+}

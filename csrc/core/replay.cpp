@@ -1,0 +1,204 @@
+#include "core/replay.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+#include <utility>
+
+#include "core/text.h"
+#include "kernels/dispatch.h"
+#include "logic/random.h"
+
+namespace pyrl {
+
+const ReplayOptions& checked(const ReplayOptions& options) {
+  if (options.lanes < 1 || options.lanes > kMaxLanes || options.lane_capacity < 1 ||
+      options.lane_capacity > kMaxCapacity / options.lanes || options.window.n_step < 1)
+    throw std::invalid_argument("num_envs, capacity or n_step is out of range");
+  return options;
+}
+
+Replay::Replay(Schema schema, const ReplayOptions& options, uint64_t seed)
+    : options_(checked(options)),
+      storage_(std::move(schema), options.lanes, options.lane_capacity),
+      generator_(seed),
+      reset_due_(options.lanes),
+      tree_(empty_tree()) {
+  for (const ObservationField& field : storage_.schema().observation) obs_bytes_ += field.bytes;
+}
+
+SumTree Replay::empty_tree() const {
+  return SumTree(1, options_.priority && options_.priority->scale_by_buffer);
+}
+
+size_t Replay::bytes() const {
+  return storage_.bytes() + final_obs_.bytes() + (options_.priority ? tree_.bytes() : 0);
+}
+
+void Replay::reserve(int64_t steps, int64_t positions) {
+  storage_.reserve(steps, positions);
+  if (options_.priority) tree_.grow(storage_.positions_reserved() * options_.lanes);
+  if (options_.drop_reset_rows && !final_obs_.data())
+    final_obs_ = Block(options_.lanes, obs_bytes_ + 1);
+}
+
+// The reset row starts from the final observation. Any other obs shows that the caller reset the
+// environment, and the row is a real transition.
+bool Replay::is_reset_row(int64_t lane, const Rows& rows, int64_t row) const {
+  const std::byte* expected = final_obs(lane);
+  const std::byte* const* given = rows.obs;
+  for (const ObservationField& field : storage_.schema().observation) {
+    if (std::memcmp(expected, *given++ + row * field.bytes, field.bytes) != 0) return false;
+    expected += field.bytes;
+  }
+  return true;
+}
+
+void Replay::expect_reset_row(int64_t lane, const Rows& rows, int64_t row) {
+  reset_due_[lane] = true;
+  std::byte* kept = final_obs(lane);
+  const std::byte* const* given = rows.next_obs;
+  for (const ObservationField& field : storage_.schema().observation) {
+    std::memcpy(kept, *given++ + row * field.bytes, field.bytes);
+    kept += field.bytes;
+  }
+}
+
+void Replay::add(const Rows& rows, int64_t steps) {
+  const int64_t lanes = options_.lanes;
+  for (int64_t row = 0; row < steps * lanes; ++row) {
+    if (!std::isfinite(rows.reward[row]))
+      throw std::invalid_argument(text("reward: expected finite values, got ", rows.reward[row]));
+  }
+  reserve(steps);
+
+  constexpr int64_t kGroup = 256;
+  int64_t new_leaves[kGroup], waiting = 0;
+  const auto set_new_leaves = [&] {
+    double priorities[kGroup];
+    std::fill_n(priorities, waiting, largest_priority_);
+    tree_.set(new_leaves, priorities, waiting);
+    waiting = 0;
+  };
+  for (int64_t step = 0, row = 0; step < steps; ++step) {
+    for (int64_t lane = 0; lane < lanes; ++lane, ++row) {
+      if (std::exchange(reset_due_[lane], false) && is_reset_row(lane, rows, row)) continue;
+      if (options_.priority) new_leaves[waiting++] = storage_.lane(lane).head * lanes + lane;
+      if (waiting == kGroup) set_new_leaves();
+      storage_.append(lane, rows, row);
+      if (options_.drop_reset_rows && (rows.terminated[row] || rows.truncated[row]))
+        expect_reset_row(lane, rows, row);
+    }
+  }
+  if (waiting > 0) set_new_leaves();
+}
+
+void Replay::end_episodes(const uint8_t* mask) {
+  for (int64_t lane = 0; lane < options_.lanes; ++lane) {
+    if (mask && !mask[lane]) continue;
+    storage_.flag_newest(lane, kCut);
+    reset_due_[lane] = false;
+  }
+}
+
+void Replay::clear() {
+  tree_ = empty_tree();
+  largest_priority_ = 1;
+  storage_.clear();
+}
+
+// A draw that lands past the end of a shorter lane is repeated. Only dropped reset rows make
+// lanes differ, so none is much under half the longest.
+void Replay::draw_uniform(Place* places, int64_t count, float* weight) {
+  const int64_t positions = storage_.longest_lane(), lanes = options_.lanes;
+  uint64_t state = generator_;
+  for (int64_t drawn = 0; drawn < count;) {
+    state = skip_ahead(state, 1);
+    uint64_t bits = random_bits(state);
+    const int64_t position = random_below(bits, positions), lane = random_below(bits, lanes);
+    places[drawn] = {lane, position};
+    drawn += position < storage_.lane(lane).size;
+  }
+  generator_ = state;
+  std::fill_n(weight, count, 1.0f);
+}
+
+void Replay::draw_by_priority(Place* places, int64_t count, double beta, float* weight) {
+  const double total = tree_.total();
+  if (total == 0) throw std::invalid_argument("sample: every priority is zero; use an eps above 0");
+  const auto values = scratch<double>(count);
+  const auto leaves = scratch<int64_t>(count);
+  const bool stratified = options_.priority->stratified;
+  const double stratum = stratified ? total / double(count) : total;
+  for (int64_t i = 0; i < count; ++i) {
+    const double unit = random_unit(random_bits(skip_ahead(generator_, i + 1)));
+    values[i] = (double(stratified ? i : 0) + unit) * stratum;
+  }
+  generator_ = skip_ahead(generator_, count);
+  tree_.find(values.get(), leaves.get(), count);
+
+  const int64_t lanes = options_.lanes;
+  double least = options_.priority->scale_by_buffer ? tree_.minimum() : kNoLeaf;
+  for (int64_t i = 0; i < count; ++i) {
+    places[i] = lanes == 1 ? Place{0, leaves[i]} : Place{leaves[i] % lanes, leaves[i] / lanes};
+    values[i] = tree_.leaf(leaves[i]);
+    least = std::min(least, values[i]);
+  }
+  // (N P)^-beta over its largest value is (least priority / priority)^beta.
+  for (int64_t i = 0; i < count; ++i) values[i] = least / values[i];
+  kernels().power(values.get(), beta, count);
+  std::copy_n(values.get(), count, weight);
+}
+
+void Replay::sample(int64_t count, double beta, const BatchArrays& out) {
+  if (size() == 0) throw std::invalid_argument("sample: the buffer is empty");
+  const auto places = scratch<Place>(count);
+  if (options_.priority) {
+    draw_by_priority(places.get(), count, beta, out.weight);
+  } else {
+    draw_uniform(places.get(), count, out.weight);
+  }
+  storage_.gather(places.get(), count, options_.window, out);
+}
+
+void Replay::gather(const Place* places, int64_t count, double reward_scale, double reward_clip,
+                    const BatchArrays& out) const {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto [lane, position] = places[i];
+    if (lane < 0 || lane >= options_.lanes || position < 0 || position >= storage_.lane(lane).size)
+      throw std::out_of_range(text("environment ", lane, " has no step at position ", position));
+  }
+  std::fill_n(out.weight, count, 1.0f);
+  const WindowRule& own = options_.window;
+  storage_.gather(places, count, {own.n_step, own.gamma, reward_scale, reward_clip}, out);
+}
+
+void Replay::update_priorities(const int64_t* ids, const double* errors, int64_t count) {
+  if (!options_.priority) throw std::invalid_argument("this buffer has no priorities");
+  const auto priorities = scratch<double>(count);
+  const auto leaves = scratch<int64_t>(count);
+  const int64_t lanes = options_.lanes, capacity = options_.lane_capacity;
+  const double eps = options_.priority->eps;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t id = ids[i];
+    const int64_t lane = lanes == 1 ? 0 : id % lanes, step = lanes == 1 ? id : id / lanes;
+    if (id < 0 || step >= storage_.lane(lane).issued)
+      throw std::invalid_argument(text("ids: this buffer never issued the id ", id));
+    priorities[kept] = std::abs(errors[i]) + eps;
+    if (!std::isfinite(priorities[kept]))
+      throw std::invalid_argument(text("errors: expected finite values, got ", errors[i]));
+    const int64_t position = position_of(storage_.lane(lane), step, capacity);
+    leaves[kept] = position * lanes + lane;
+    kept += position >= 0;
+  }
+  kernels().power(priorities.get(), options_.priority->alpha, kept);
+  double largest = largest_priority_;
+  for (int64_t i = 0; i < kept; ++i) largest = std::max(largest, priorities[i]);
+  if (largest > kMaxPriority)
+    throw std::invalid_argument(text("errors: a priority would pass the limit of ", kMaxPriority));
+  largest_priority_ = largest;
+  tree_.set(leaves.get(), priorities.get(), kept);
+}
+
+}  // namespace pyrl

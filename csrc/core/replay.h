@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+
+#include "core/storage.h"
+#include "core/sum_tree.h"
+
+namespace pyrl {
+
+constexpr int64_t kMaxLanes = int64_t{1} << 20;
+constexpr int64_t kMaxBatch = int64_t{1} << 24;
+
+struct PriorityRule {
+  double alpha = 0.6;
+  double eps = 1e-6;
+  bool stratified = true;
+  bool scale_by_buffer = false;  // weights relative to the buffer's largest, not the batch's
+};
+
+struct ReplayOptions {
+  int64_t lanes = 1;
+  int64_t lane_capacity = 1;
+  WindowRule window;
+  bool drop_reset_rows = false;  // Gymnasium's NextStep autoreset
+  std::optional<PriorityRule> priority;
+};
+
+// Throws std::invalid_argument if a size is out of range.
+const ReplayOptions& checked(const ReplayOptions&);
+
+// Decides which rows are stored and which are drawn. A method that throws (std::invalid_argument
+// for bad values, or std::bad_alloc) has changed nothing. Not thread-safe.
+//
+// The step that a lane numbers s has the id s * lanes + lane, and the transition at position p of
+// a lane has the tree leaf p * lanes + lane.
+class Replay {
+ public:
+  Replay(Schema, const ReplayOptions&, uint64_t seed);
+
+  const ReplayOptions& options() const { return options_; }
+  const Storage& storage() const { return storage_; }
+  int64_t size() const { return storage_.size(); }
+  size_t bytes() const;
+
+  // `rows` holds steps x lanes rows.
+  void add(const Rows& rows, int64_t steps);
+  // `mask` has one flag for each lane, or is null for all.
+  void end_episodes(const uint8_t* mask);
+  // Ids go on counting, and a reset row that is due is still dropped.
+  void clear();
+
+  void sample(int64_t count, double beta, const BatchArrays&);
+  // Gathers at chosen places; each reward is scaled and clipped before the n-step sum.
+  void gather(const Place* places, int64_t count, double reward_scale, double reward_clip,
+              const BatchArrays&) const;
+  void update_priorities(const int64_t* ids, const double* errors, int64_t count);
+
+ private:
+  friend class Snapshot;
+
+  void reserve(int64_t steps, int64_t positions = 0);
+  std::byte* final_obs(int64_t lane) const { return final_obs_.data() + lane * obs_bytes_; }
+  bool is_reset_row(int64_t lane, const Rows&, int64_t row) const;
+  void expect_reset_row(int64_t lane, const Rows&, int64_t row);
+  void draw_uniform(Place* places, int64_t count, float* weight);
+  void draw_by_priority(Place* places, int64_t count, double beta, float* weight);
+  SumTree empty_tree() const;
+
+  ReplayOptions options_;
+  Storage storage_;
+  uint64_t generator_;
+  size_t obs_bytes_ = 0;
+  std::vector<uint8_t> reset_due_;  // for each lane: its last row ended an episode
+  Block final_obs_;                 // for each such lane: that row's next_obs
+  SumTree tree_;                    // grows with the storage; stays at one leaf without priorities
+  double largest_priority_ = 1;
+};
+
+}  // namespace pyrl

@@ -1,0 +1,249 @@
+#include "core/snapshot.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+#include "core/text.h"
+
+namespace pyrl {
+
+static_assert(std::endian::native == std::endian::little, "snapshots are little-endian");
+
+namespace {
+
+// How one field of a step is written.
+enum Sharing : uint8_t {
+  kObsRepeats = 1,   // obs is left out: it is the previous next_obs
+  kNextShifted = 2,  // only the last frame of next_obs is written
+};
+
+class Writer {
+ public:
+  explicit Writer(const Snapshot::Write& write) : write_(write) {}
+
+  void put_bytes(const std::byte* from, size_t bytes) {
+    while (bytes > 0) {
+      const size_t part = std::min(bytes, Snapshot::kBlockBytes - used_);
+      copy_bytes(block_.get() + used_, from, part);
+      used_ += part, from += part, bytes -= part;
+      if (used_ == Snapshot::kBlockBytes) flush();
+    }
+  }
+  template <class T>
+  void put(T value) {
+    put_bytes(reinterpret_cast<const std::byte*>(&value), sizeof value);
+  }
+  void flush() {
+    if (used_ > 0) write_({block_.get(), used_});
+    used_ = 0;
+  }
+
+ private:
+  const Snapshot::Write& write_;
+  std::unique_ptr<std::byte[]> block_ = scratch<std::byte>(Snapshot::kBlockBytes);
+  size_t used_ = 0;
+};
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw std::invalid_argument(text("the snapshot is inconsistent: ", otherwise));
+}
+
+bool is_priority(double value) { return value >= 0 && value <= kMaxPriority; }
+
+int64_t oldest_position(const Lane& lane, int64_t capacity) {
+  return lane.size == capacity ? lane.head : 0;
+}
+
+void save_step(const Storage& storage, Place place, bool first, Writer& out) {
+  const StepHead head = storage.head(place);
+  out.put(head.flags);
+  out.put(head.reward);
+  const Schema& schema = storage.schema();
+  for (size_t f = 0; f < schema.payload.size(); ++f)
+    out.put_bytes(storage.payload(place, f), schema.payload[f]);
+  const Place previous{place.lane, position_before(place.position, storage.lane_capacity())};
+  for (size_t f = 0; f < schema.observation.size(); ++f) {
+    const ObservationField& field = schema.observation[f];
+    const std::byte *obs = storage.obs(place, f), *next_obs = storage.next_obs(place, f);
+    const bool repeats =
+        !first && std::memcmp(obs, storage.next_obs(previous, f), field.bytes) == 0;
+    const bool shifted = is_shifted(field, obs, next_obs);
+    out.put(uint8_t((repeats ? kObsRepeats : 0) | (shifted ? kNextShifted : 0)));
+    if (!repeats) out.put_bytes(obs, field.bytes);
+    const size_t fresh = shifted ? field.frame_bytes : field.bytes;
+    out.put_bytes(next_obs + field.bytes - fresh, fresh);
+  }
+}
+
+// One array for each field of a row.
+struct RowArrays {
+  std::vector<std::unique_ptr<std::byte[]>> memory;
+  std::vector<std::byte*> fields;
+
+  void add_field(size_t bytes) {
+    fields.push_back(memory.emplace_back(scratch<std::byte>(bytes + 1)).get());
+  }
+};
+
+}  // namespace
+
+class Snapshot::Reader {
+ public:
+  explicit Reader(const Read& read) : read_(read) {}
+
+  void take_bytes(std::byte* to, size_t bytes) {
+    while (bytes > 0) {
+      require(!at_end(), "its data ends early");
+      const size_t part = std::min(bytes, block_.size());
+      copy_bytes(to, block_.data(), part);
+      block_ = block_.subspan(part), to += part, bytes -= part;
+    }
+  }
+  template <class T>
+  T take() {
+    std::byte bytes[sizeof(T)];
+    take_bytes(bytes, sizeof bytes);
+    return read_at<T>(bytes);
+  }
+  bool at_end() {
+    if (block_.empty()) block_ = read_();
+    return block_.empty();
+  }
+
+ private:
+  const Read& read_;
+  std::span<const std::byte> block_;
+};
+
+void Snapshot::save(const Replay& replay, const Write& write) {
+  const Storage& storage = replay.storage_;
+  const int64_t lanes = storage.lanes(), capacity = storage.lane_capacity();
+  Writer out(write);
+  out.put(replay.generator_);
+  out.put(replay.largest_priority_);
+  for (int64_t index = 0; index < lanes; ++index) {
+    const Lane& lane = storage.lane(index);
+    for (int64_t value : {lane.issued, lane.size, lane.head}) out.put(value);
+    out.put(replay.reset_due_[index]);
+  }
+  for (int64_t index = 0; index < lanes; ++index) {
+    if (replay.reset_due_[index]) out.put_bytes(replay.final_obs(index), replay.obs_bytes_);
+    const Lane& lane = storage.lane(index);
+    Place place{index, oldest_position(lane, capacity)};
+    for (int64_t step = 0; step < lane.size; ++step) {
+      save_step(storage, place, step == 0, out);
+      if (replay.options_.priority) out.put(replay.tree_.leaf(place.position * lanes + index));
+      place.position = position_after(place.position, capacity);
+    }
+  }
+  out.flush();
+}
+
+void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reader& in) {
+  Storage& storage = replay.storage_;
+  const Schema& schema = storage.schema();
+  storage.start_lane(index, saved.issued - saved.size,
+                     oldest_position(saved, storage.lane_capacity()));
+  if (saved.size == 0) return;
+
+  RowArrays obs, next_obs, payload;
+  for (const ObservationField& field : schema.observation) {
+    obs.add_field(field.bytes);
+    next_obs.add_field(field.bytes);
+  }
+  for (size_t bytes : schema.payload) payload.add_field(bytes);
+  float reward;
+  const uint8_t no = 0;
+  const Rows row{
+      obs.fields.data(), next_obs.fields.data(), payload.fields.data(), &reward, &no, &no};
+  constexpr int64_t kGroup = 256;
+  int64_t leaves[kGroup], waiting = 0;
+  double priorities[kGroup];
+  uint8_t previous_flags = 0;
+
+  for (int64_t step = 0; step < saved.size; ++step) {
+    const auto flags = in.take<uint8_t>();
+    const bool newest = step + 1 == saved.size;
+    require(flags < 16 && !((flags & kLinked) && (newest || (flags & kEndsEpisode))),
+            "a step has impossible flags");
+    reward = in.take<float>();
+    require(std::isfinite(reward), "a reward is not finite");
+    for (size_t f = 0; f < schema.payload.size(); ++f)
+      in.take_bytes(payload.fields[f], schema.payload[f]);
+    for (size_t f = 0; f < schema.observation.size(); ++f) {
+      const ObservationField& field = schema.observation[f];
+      const auto sharing = in.take<uint8_t>();
+      require(sharing < 4 && !(step == 0 && (sharing & kObsRepeats)), "a step shares no frames");
+      if (sharing & kObsRepeats) {
+        std::swap(obs.fields[f], next_obs.fields[f]);
+      } else {
+        in.take_bytes(obs.fields[f], field.bytes);
+      }
+      const size_t fresh = sharing & kNextShifted ? field.frame_bytes : field.bytes;
+      std::memcpy(next_obs.fields[f], obs.fields[f] + fresh, field.bytes - fresh);
+      in.take_bytes(next_obs.fields[f] + field.bytes - fresh, fresh);
+    }
+
+    const Place place{index, storage.lane(index).head};
+    storage.reserve_frames(1, index, index + 1);
+    storage.append(index, row, 0);
+    // The saved flags stand, whatever append() made of the observations.
+    if (step > 0)
+      storage.set_flags({index, position_before(place.position, storage.lane_capacity())},
+                        previous_flags);
+    storage.set_flags(place, previous_flags = flags);
+
+    if (!replay.options_.priority) continue;
+    leaves[waiting] = place.position * storage.lanes() + index;
+    priorities[waiting] = in.take<double>();
+    require(is_priority(priorities[waiting]), "a priority is out of range");
+    if (++waiting == kGroup || newest)
+      replay.tree_.set(leaves, priorities, std::exchange(waiting, 0));
+  }
+}
+
+Replay Snapshot::load(const Replay& like, const Read& read, uint64_t bytes_at_most) {
+  const Schema& schema = like.storage_.schema();
+  const int64_t capacity = like.options_.lane_capacity;
+  Reader in(read);
+  Replay replay(schema, like.options_, in.take<uint64_t>());
+  replay.largest_priority_ = in.take<double>();
+  require(is_priority(replay.largest_priority_), "its largest priority is out of range");
+
+  // The counts are held against the stream's length before any memory is taken for them.
+  const double step_bytes = std::accumulate(schema.payload.begin(), schema.payload.end(), 5.0);
+  double bytes_at_least = 0;
+  int64_t longest = 0, total = 0;
+  std::vector<Lane> lanes;
+  for (uint8_t& reset_due : replay.reset_due_) {
+    const Lane lane{in.take<int64_t>(), in.take<int64_t>(), in.take<int64_t>()};
+    reset_due = in.take<uint8_t>();
+    require(lane.size >= 0 && lane.size <= capacity && lane.issued >= lane.size &&
+                lane.issued <= (int64_t{1} << 62) / like.options_.lanes &&
+                (lane.size == capacity ? lane.head >= 0 && lane.head < capacity
+                                       : lane.head == lane.size) &&
+                reset_due <= like.options_.drop_reset_rows,
+            "an environment's counters are impossible");
+    bytes_at_least +=
+        double(lane.size) * step_bytes + double(replay.obs_bytes_) * (reset_due + (lane.size > 0));
+    longest = std::max(longest, lane.size);
+    total += lane.size;
+    lanes.push_back(lane);
+  }
+  require(bytes_at_least <= double(bytes_at_most), "it claims more data than the file holds");
+  require(longest / 2 * like.options_.lanes <= total, "its environments differ too much in length");
+
+  if (bytes_at_least > 0) replay.reserve(0, longest);
+  for (int64_t index = 0; index < like.options_.lanes; ++index) {
+    if (replay.reset_due_[index]) in.take_bytes(replay.final_obs(index), replay.obs_bytes_);
+    load_lane(replay, index, lanes[index], in);
+  }
+  require(in.at_end(), "it has data after its last step");
+  return replay;
+}
+
+}  // namespace pyrl

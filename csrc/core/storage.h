@@ -1,0 +1,106 @@
+#pragma once
+
+#include "core/bytes.h"
+#include "core/frame_store.h"
+#include "core/transitions.h"
+#include "logic/window.h"
+
+namespace pyrl {
+
+// Whether `next_obs` is `obs` moved along its leading axis by one frame.
+inline bool is_shifted(const ObservationField& field, const std::byte* obs,
+                       const std::byte* next_obs) {
+  return field.frame_bytes < field.bytes &&
+         std::memcmp(obs + field.frame_bytes, next_obs, field.bytes - field.frame_bytes) == 0;
+}
+
+// Stores transitions without repeating observations, and knows nothing of how they are chosen.
+//
+// Each lane is a ring of records: a StepHead, pointers into frame stores, the payload, and last
+// the small flat fields of next_obs. A continuing step finds those fields of its obs at the end
+// of the record before it, so one run of cache lines holds the whole transition; any other step
+// spills them to a frame store. Every other field has a frame store of its own, in which next_obs
+// overlaps obs as far as their bytes agree.
+//
+// Methods trust their arguments and are not thread-safe.
+class Storage {
+ public:
+  Storage(Schema schema, int64_t lanes, int64_t lane_capacity);
+
+  const Schema& schema() const { return schema_; }
+  int64_t lanes() const { return int64_t(lanes_.size()); }
+  int64_t lane_capacity() const { return lane_capacity_; }
+  const Lane& lane(int64_t index) const { return lanes_[index]; }
+  int64_t size() const { return size_; }
+  int64_t longest_lane() const { return longest_lane_; }
+  int64_t positions_reserved() const { return positions_; }
+  size_t bytes() const;
+
+  // Takes the memory for `steps` more steps in every lane, and for at least `positions` records
+  // in each. May throw std::bad_alloc; the contents stay as they were.
+  void reserve(int64_t steps, int64_t positions = 0);
+  // The part of reserve() that lanes [begin, end) need when their records already exist.
+  void reserve_frames(int64_t steps, int64_t begin, int64_t end);
+  // Stores one row as the lane's newest step. Needs reserve(), and cannot fail.
+  void append(int64_t lane, const Rows& rows, int64_t row) noexcept;
+  // Sets flags on the newest step, if the lane has one.
+  void flag_newest(int64_t lane, uint8_t flags);
+  void clear();
+
+  void gather(const Place* places, int64_t count, const WindowRule&, const BatchArrays&) const;
+
+  // One stored step, a field at a time.
+  StepHead head(Place place) const { return head_of(record(place)); }
+  const std::byte* obs(Place, size_t field) const;
+  const std::byte* next_obs(Place, size_t field) const;
+  const std::byte* payload(Place place, size_t field) const {
+    return record(place) + payload_offsets_[field];
+  }
+
+  // For loading a snapshot: where an empty lane starts, and a step's saved flags.
+  void start_lane(int64_t lane, int64_t issued, int64_t head) { lanes_[lane] = {issued, 0, head}; }
+  void set_flags(Place place, uint8_t flags) { write_at(record(place) + kFlagsAt, flags); }
+
+ private:
+  // A field kept in the records, `offset` bytes into their inline part.
+  struct InlineField {
+    size_t field, bytes, offset;
+  };
+  // A field kept in a frame store, with a FrameRef `offset` bytes into each record.
+  struct QueuedField {
+    size_t field, offset;
+    FrameStore frames;
+  };
+  // The address of obs, doubled, plus 1 if next_obs starts one frame later and not right after it.
+  using FrameRef = uint64_t;
+
+  static constexpr size_t kFlagsAt = sizeof(float);
+  static constexpr size_t kSpillAt = kFlagsAt + 1;
+
+  static StepHead head_of(const std::byte* record) {
+    return {read_at<float>(record), read_at<uint8_t>(record + kFlagsAt)};
+  }
+  // Position -1 is a spare record, which keeps the inline part of the step overwritten last.
+  std::byte* record(Place place) const {
+    return records_.data() + (place.lane * (positions_ + 1) + place.position + 1) * record_bytes_;
+  }
+  const std::byte* inline_obs(Place, const std::byte* record) const;
+  const std::byte* queued_obs(const QueuedField&, const std::byte* record) const;
+  const std::byte* queued_next_obs(const QueuedField&, const std::byte* record) const;
+  bool append_inline(Place, const std::byte* previous, const Rows&, int64_t row);
+  bool append_queued(QueuedField&, Place, const Rows&, int64_t row);
+
+  Schema schema_;
+  int64_t lane_capacity_;
+  std::vector<Lane> lanes_;
+  std::vector<InlineField> inline_;
+  std::vector<QueuedField> queued_;
+  std::vector<size_t> index_in_kind_;  // a field's place in inline_ or queued_
+  std::vector<size_t> payload_offsets_;
+  size_t inline_bytes_, inline_at_, record_bytes_;
+  FrameStore spill_;
+  Block records_;
+  int64_t positions_ = 0, size_ = 0, longest_lane_ = 0;
+};
+
+}  // namespace pyrl

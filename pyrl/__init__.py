@@ -1,0 +1,50 @@
+"""Fast, exact replay buffers and deep reinforcement-learning agents on PyTorch."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from pyrl import _core
+from pyrl.replay import Batch, PrioritizedReplayBuffer, ReplayBuffer, SumTree
+from pyrl.returns import gae, n_step_returns
+
+if TYPE_CHECKING:
+    from pyrl.agents import load
+    from pyrl.agents.dqn import DQN
+    from pyrl.targets import SoftUpdate, soft_update
+
+__version__ = "0.1.0"
+__all__ = [
+    "DQN",
+    "Batch",
+    "PrioritizedReplayBuffer",
+    "ReplayBuffer",
+    "SoftUpdate",
+    "SumTree",
+    "gae",
+    "load",
+    "n_step_returns",
+    "soft_update",
+]
+
+# These import torch, which takes a second and which the buffers do not need.
+_ON_FIRST_USE = {
+    "DQN": "pyrl.agents.dqn",
+    "load": "pyrl.agents",
+    "SoftUpdate": "pyrl.targets",
+    "soft_update": "pyrl.targets",
+}
+
+if _level := os.environ.get("PYRL_SIMD", "").strip().lower():
+    _core.set_simd_level(_level)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'pyrl' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_ON_FIRST_USE[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from pyrl.cli import main
+
+raise SystemExit(main())

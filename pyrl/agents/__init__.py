@@ -1,0 +1,33 @@
+"""The agents, one file for each algorithm."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pyrl import _archive, _checks
+
+if TYPE_CHECKING:
+    from pyrl.agents.base import OffPolicyAgent
+
+# Each algorithm's module, which is also its name on the command line, and class.
+ALGORITHMS = {"dqn": "DQN"}
+
+
+def agent_class(algorithm: str) -> "type[OffPolicyAgent[Any]]":
+    name = _checks.choice("algorithm", algorithm, ALGORITHMS)
+    module = importlib.import_module(f"pyrl.agents.{name}")
+    return getattr(module, ALGORITHMS[name])  # type: ignore[no-any-return]
+
+
+def load(
+    path: _archive.FilePath, env: Any = None, *, device: Any = "cpu", **networks: Any
+) -> "OffPolicyAgent[Any]":
+    """The agent in a checkpoint or a run folder. Further learning starts a new episode.
+
+    An agent that was built from your own environment or module needs them again.
+    """
+    from pyrl.training import checkpoint, run_folder
+
+    path = Path(path).expanduser()
+    saved = checkpoint.read(path / run_folder.CHECKPOINT if path.is_dir() else path)
+    return agent_class(saved.header["algorithm"])._restore(saved, env, device, networks)

@@ -1,0 +1,234 @@
+import io
+from collections.abc import Mapping
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from pyrl import _archive, _checks, _core
+from pyrl._devices import checked_device, delivery_to
+from pyrl.replay import autoreset, schema, snapshot
+from pyrl.replay.batch import Batch
+from pyrl.replay.settings import Priorities, Settings
+
+
+class ReplayBuffer:
+    """Keeps the newest transitions and draws them uniformly. Thread-safe.
+
+    Args:
+        capacity: Transitions over all environments; each keeps `capacity // num_envs`.
+        num_envs: Gives every argument of `add` that leading axis.
+        autoreset_mode: Required with `num_envs`: "NextStep", "SameStep" or "Disabled".
+        n_step: The longest window that a sampled reward sums over.
+        extras: More fields, as `{name: (shape, dtype)}`; `add` takes them by keyword.
+        device: Makes batches torch tensors there, in place of NumPy arrays.
+    """
+
+    _priorities: Priorities | None = None
+    _beta = 0.0
+
+    def __init__(
+        self,
+        capacity: int | float,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        num_envs: int | None = None,
+        autoreset_mode: Any = None,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        extras: Mapping[str, tuple[Any, Any]] | None = None,
+        device: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        self._settings = Settings(
+            capacity,  # type: ignore[arg-type]
+            schema.from_space("observation_space", observation_space),
+            schema.from_space("action_space", action_space),
+            schema.from_extras({} if extras is None else extras),
+            num_envs,
+            autoreset_mode,
+            n_step,
+            gamma,
+            self._priorities,
+        )
+        entropy = None if seed is None else _checks.whole("seed", seed, least=0, most=2**128)
+        state = np.random.SeedSequence(entropy).generate_state(1, np.uint64)
+        self._core = self._settings.new_core(int(state[0]))
+        self._use_device(device)
+        self._settings.warn_if_too_large(stacklevel=3 if self._priorities else 2)
+
+    def _use_device(self, device: Any) -> None:
+        self._device = None if device is None else checked_device(device)
+        self._deliver = None if self._device is None else delivery_to(self._device)
+
+    @classmethod
+    def from_env(cls, env: Any, capacity: int | float, **options: Any) -> Self:
+        """A buffer for a Gymnasium environment's spaces, count and autoreset mode."""
+        import gymnasium
+
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            found = {"num_envs": env.num_envs, "autoreset_mode": autoreset.mode_of(env)}
+            spaces = env.single_observation_space, env.single_action_space
+            return cls(capacity, *spaces, **(found | options))
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(f"env: expected a Gymnasium Env or VectorEnv, got {env!r}")
+        return cls(capacity, env.observation_space, env.action_space, **options)
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any = None,
+        **extras: Any,
+    ) -> None:
+        """Copies one step, as `env.step` gave it. Only SameStep autoreset reads `info`."""
+        self._core.add(obs, action, reward, next_obs, terminated, truncated, info, extras)
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any = None,
+        **extras: Any,
+    ) -> None:
+        """`add` for each step along a leading time axis. `info` is a list, one for each step."""
+        self._core.extend(obs, action, reward, next_obs, terminated, truncated, info, extras)
+
+    def sample(self, batch_size: int) -> Batch:
+        """Draws with replacement."""
+        batch_size = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
+        return tuple.__new__(Batch, self._core.sample(batch_size, self._beta, self._deliver))
+
+    def end_episodes(self, mask: Any = None) -> None:
+        """Says that the environments in `mask`, or all, were reset by hand.
+
+        Needed only when the reset may give the observation that the episode stopped at.
+        """
+        self._core.end_episodes(mask)
+
+    def clear(self) -> None:
+        """Drops every transition and frees its memory. Ids go on counting."""
+        self._core.clear()
+
+    def __len__(self) -> int:
+        return self._core.size()
+
+    @property
+    def nbytes(self) -> int:
+        """The memory taken so far."""
+        return self._core.nbytes()
+
+    @property
+    def capacity(self) -> int:
+        """The length when full: the argument, rounded down to a multiple of `num_envs`."""
+        return self._settings.capacity_per_env * (self.num_envs or 1)
+
+    @property
+    def num_envs(self) -> int | None:
+        return self._settings.num_envs
+
+    @property
+    def n_step(self) -> int:
+        return self._settings.n_step
+
+    @property
+    def gamma(self) -> float:
+        return self._settings.gamma
+
+    @property
+    def device(self) -> Any:
+        return self._device
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with {len(self):,} of {self.capacity:,} transitions>"
+
+    def save(self, path: _archive.FilePath) -> None:
+        """Writes a snapshot. A file already at `path` stays until the new one is on disk."""
+        with _archive.replacing(path) as file:
+            self._write(file)
+
+    @classmethod
+    def load(cls, path: _archive.FilePath, *, device: Any = None) -> "ReplayBuffer":
+        """The saved buffer, prioritized if it was. It gives the batches it would have given."""
+        device = None if device is None else checked_device(device)
+        with _archive.reading(path) as file:
+            return cls._read(file, device)
+
+    def _write(self, file: BinaryIO) -> None:
+        snapshot.write(file, self._settings, self._beta, self._core)
+
+    @classmethod
+    def _read(cls, file: BinaryIO, device: Any) -> "ReplayBuffer":
+        settings, beta, core = snapshot.read(file)
+        saved = PrioritizedReplayBuffer if settings.priorities else ReplayBuffer
+        same_kind = issubclass(cls, PrioritizedReplayBuffer) == bool(settings.priorities)
+        buffer = object.__new__(cls if same_kind else saved)
+        buffer._settings, buffer._beta, buffer._core = settings, beta, core
+        buffer._use_device(device)
+        return buffer
+
+    def __getstate__(self) -> dict[str, Any]:
+        file = io.BytesIO()
+        self._write(file)
+        rebuilt = ("_settings", "_priorities", "_beta", "_core", "_deliver")
+        kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        return kept | {"_core": file.getvalue()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restored = self._read(io.BytesIO(state["_core"]), state["_device"])
+        vars(self).update(state | vars(restored))
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """Draws in proportion to `(abs(error) + eps) ** alpha` (Schaul et al. 2016).
+
+    A new transition gets the largest priority so far. Takes `ReplayBuffer`'s options too.
+
+    Args:
+        beta: The exponent of the importance weights, `(N * P) ** -beta`. Can be set at any time.
+        stratified: One draw from each of `batch_size` equal shares of the total priority, in
+            place of independent draws.
+        weight_scaling: Divide the weights by the largest in the "batch" or in the "buffer".
+    """
+
+    def __init__(
+        self,
+        capacity: int | float,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        eps: float = 1e-6,
+        stratified: bool = True,
+        weight_scaling: str = "batch",
+        **options: Any,
+    ) -> None:
+        self._priorities = Priorities(alpha, eps, stratified, weight_scaling)
+        self.beta = beta
+        super().__init__(capacity, observation_space, action_space, **options)
+
+    @property
+    def alpha(self) -> float:
+        assert self._settings.priorities
+        return self._settings.priorities.alpha
+
+    @property
+    def beta(self) -> float:
+        return self._beta
+
+    @beta.setter
+    def beta(self, value: float) -> None:
+        self._beta = _checks.fraction("beta", value)
+
+    def update_priorities(self, ids: Any, errors: Any) -> None:
+        """Sets priorities from signed errors. Ids that were overwritten or cleared are skipped."""
+        self._core.update_priorities(ids, errors)
