@@ -45,7 +45,6 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         self._collector = Collector(environments.make_envs(self._source, self.config.num_envs))
         self.observation_space = self._collector.envs.single_observation_space
         self.action_space = self._collector.envs.single_action_space
-        self._schema = schema.from_space("observation_space", self.observation_space)
         self._random = np.random.default_rng(self.config.seed)
         self._own_networks: list[str] = []
         self.buffer = self._new_buffer()
@@ -135,7 +134,7 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
 
     def predict(self, obs: Any) -> Any:
         """The best action for one observation, or for each of a batch."""
-        batch, single = as_batch(self._schema, obs)
+        batch, single = as_batch(self.observation_space, obs)
         action = self._act(batch)
         return action[0] if single else action
 
@@ -163,12 +162,10 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         envs = environments.make_envs(source, getattr(source, "num_envs", 1))
         temporary = environments.can_make_more(source)
         try:
-            spaces = (envs.single_observation_space, envs.single_action_space)
-            if (
-                schema.from_space("env", spaces[0]) != self._schema
-                or spaces[1] != self.action_space
-            ):
-                raise ValueError(f"env: its spaces {spaces} are not the agent's")
+            seen, actions = envs.single_observation_space, envs.single_action_space
+            same_arrays = schema.from_space("env", seen) == self.buffer._settings.observation
+            if not same_arrays or actions != self.action_space:
+                raise ValueError(f"env: its spaces, {seen} and {actions}, are not the agent's")
             return evaluation.evaluate(envs, self._act, episodes, seed, max_steps)
         finally:
             if temporary:

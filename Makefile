@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find csrc tests/native -type f)
+
+.PHONY: demo test test-native lint format bench install
+install: $(VENV)/.pyrl
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "pip>=25.1"
+
+# One marker for each dependency group. The first brings the pinned torch, which the rest accept.
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --group dev
+	touch $@
+
+$(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.dev
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
+
+$(VENV)/.pyrl: $(VENV)/.dev CMakeLists.txt $(filter csrc/%,$(NATIVE))
+	$(BIN)/python -m pip install -q --no-build-isolation -Cbuild-dir=build/dev -e .
+	touch $@
+
+demo: install
+	$(BIN)/pyrl train dqn CartPole-v1 --seed 0
+
+test: install test-native
+	$(BIN)/pytest -q
+
+test-native: $(VENV)/.dev
+	$(BIN)/cmake -S . -B build/sanitized -DPYRL_NATIVE_TESTS=ON -DPYRL_SANITIZE=address,undefined
+	$(BIN)/cmake --build build/sanitized --parallel 2
+	build/sanitized/native_tests
+
+lint: install $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix-only -q .
+	$(BIN)/ruff format -q .
+	$(BIN)/clang-format -i $(NATIVE)
+
+# Pass pytest options in ARGS, such as ARGS="-k gae".
+bench: install $(VENV)/.bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -q bench $(ARGS)

@@ -1,0 +1,26 @@
+// Just enough of a test runner for the core, which is tested here under the sanitizers.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+struct Test {
+  const char* name;
+  void (*run)();
+};
+
+inline std::vector<Test> all_tests;
+
+#define TEST(name)                                                       \
+  static void name();                                                    \
+  static const bool name##_listed = (all_tests.push_back({#name, name}), true); \
+  static void name()
+
+#define CHECK(condition)                                                  \
+  do {                                                                    \
+    if (!(condition)) {                                                   \
+      std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition); \
+      std::abort();                                                       \
+    }                                                                     \
+  } while (false)

@@ -1,0 +1,93 @@
+// Arrays here have their exact size, so that the address sanitizer sees any overrun in a tail.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "check.h"
+#include "core/blend.h"
+#include "core/sum_tree.h"
+#include "kernels/dispatch.h"
+
+using namespace pyrl;
+
+TEST(power_matches_the_c_library) {
+  std::mt19937_64 random(1);
+  for (double exponent : {0.0, 1e-3, 0.4, 0.6, 1.0, 2.5}) {
+    for (int count = 0; count < 100; ++count) {
+      std::vector<double> given(count);
+      for (double& x : given) x = std::exp(std::uniform_real_distribution(-250.0, 250.0)(random));
+      if (count > 2) given[0] = 0, given[count - 1] = 1;
+      std::vector<double> raised = given;
+      kernels().power(raised.data(), exponent, count);
+      for (int i = 0; i < count; ++i) {
+        const double expected = std::pow(given[i], exponent);
+        CHECK(std::abs(raised[i] - expected) <= 1e-12 * expected);
+      }
+    }
+  }
+}
+
+TEST(the_tree_matches_a_running_sum_as_it_grows) {
+  std::mt19937_64 random(2);
+  SumTree tree(1, true);
+  std::vector<double> leaves;
+  for (int64_t capacity : {1, 2, 8, 9, 64, 65, 700}) {
+    tree.grow(capacity);
+    leaves.resize(capacity);
+    for (int count = 1; count < 20; ++count) {
+      std::vector<int64_t> index(count);
+      std::vector<double> value(count), sums(capacity);
+      for (int i = 0; i < count; ++i)
+        leaves[index[i] = random() % capacity] = value[i] = double(random() % 3 + (i + 1 == count));
+      tree.set(index.data(), value.data(), count);
+      std::partial_sum(leaves.begin(), leaves.end(), sums.begin());
+      CHECK(tree.total() == sums.back());
+
+      for (double& mass : value) mass = double(random() % uint64_t(sums.back()));
+      std::vector<double> masses = value;
+      tree.find(masses.data(), index.data(), count);
+      for (int i = 0; i < count; ++i)
+        CHECK(index[i] == std::ranges::upper_bound(sums, value[i]) - sums.begin());
+    }
+  }
+}
+
+template <class T>
+void check_returns(const ReturnKernels<T>& run) {
+  for (int64_t steps : {1, 2, 17, 33}) {
+    for (int64_t columns = 1; columns < 36; ++columns) {
+      const std::vector<T> ones(steps * columns, 1), zeros(steps * columns);
+      const std::vector<uint8_t> never(steps * columns);
+      const Rollout<T> rollout{steps,        columns,      ones.data(), zeros.data(),
+                               zeros.data(), never.data(), never.data()};
+      std::vector<T> returns = zeros, advantage = zeros, target = zeros;
+      std::vector<double> carry(columns);
+      run.n_step(rollout, 3, 1, returns.data());
+      run.gae(rollout, 1, 1, carry.data(), advantage.data(), target.data());
+      for (int64_t i = 0; i < steps * columns; ++i) {
+        const T remaining = T(steps - i / columns);
+        CHECK(returns[i] == std::min<T>(remaining, 3) && advantage[i] == remaining);
+      }
+    }
+  }
+}
+
+TEST(undiscounted_returns_count_the_remaining_steps) {
+  check_returns(kernels().returns32);
+  check_returns(kernels().returns64);
+}
+
+TEST(blending_reaches_every_value_on_any_number_of_threads) {
+  for (int64_t count : {1, 7, 8, 15, 16, 17, 31, 33, 63, 65, 200'003}) {
+    for (int threads : {1, 2, 4}) {
+      std::vector<float> target(count, 0), source(count, 4), master(count);
+      std::vector<BFloat16> half(count, BFloat16{0});
+      const BlendSpan spans[] = {
+          {target.data(), source.data(), nullptr, count, BlendKind::kFloat32},
+          {half.data(), source.data(), master.data(), count, BlendKind::kBFloat16FromFloat32}};
+      blend(spans, 0.25, threads);
+      for (int64_t i = 0; i < count; ++i) CHECK(target[i] == 1 && widen(half[i]) == 1);
+    }
+  }
+}
