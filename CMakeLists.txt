@@ -49,4 +49,7 @@ find_package(pybind11 CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_link_libraries(_core PRIVATE core)
+# Most of a binding file's compile time goes to pybind11's headers.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(csrc/bindings/cast.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 install(TARGETS _core DESTINATION pyrl)

@@ -76,7 +76,7 @@ class SumTree:
 
 def n_step_returns(
     reward: Any, next_value: Any, terminated: Any, truncated: Any, n_step: int, gamma: float, /
-) -> NDArray[Any]: ...
+) -> Any: ...
 def gae(
     reward: Any,
     value: Any,
@@ -86,14 +86,13 @@ def gae(
     gamma: float,
     lam: float,
     /,
-) -> tuple[NDArray[Any], NDArray[Any]]: ...
+) -> tuple[Any, Any]: ...
 def blend(
-    targets: list[Tensor],
-    sources: list[Tensor],
+    owner: object,
+    target_slots: list[tuple[Any, Any]],
+    source_slots: list[tuple[Any, Any]],
     copy_from: int,
     tau: float,
     threads: int,
-    master_of: Callable[[int], Tensor],
-    name_of: Callable[[int], str],
     /,
-) -> list[int]: ...
+) -> tuple[list[Tensor], list[int]]: ...

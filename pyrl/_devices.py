@@ -1,6 +1,5 @@
 """Turning NumPy results into tensors. torch is imported only when a device is asked for."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,12 +26,3 @@ def delivery_to(device: "torch.device") -> Callable[[Any], "torch.Tensor"]:
     if device.type == "cpu":
         return torch.from_numpy
     return lambda array: torch.from_numpy(array).to(device)
-
-
-def device_of(*values: Any) -> "torch.device | None":
-    """The device of the first tensor among `values`, if there is one."""
-    if (torch := sys.modules.get("torch")) is not None:
-        for value in values:
-            if isinstance(value, torch.Tensor):
-                return value.device  # type: ignore[no-any-return]
-    return None

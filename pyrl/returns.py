@@ -8,7 +8,6 @@ a tensor they are tensors on its device, without gradient.
 from typing import Any
 
 from pyrl import _checks, _core
-from pyrl._devices import delivery_to, device_of
 
 
 def n_step_returns(
@@ -24,9 +23,7 @@ def n_step_returns(
     A window stops at a termination, a truncation or the last row.
     """
     n_step, gamma = _checks.whole("n_step", n_step), _checks.fraction("gamma", gamma)
-    returns = _core.n_step_returns(reward, next_value, terminated, truncated, n_step, gamma)
-    device = device_of(next_value, reward, terminated, truncated)
-    return returns if device is None else delivery_to(device)(returns)
+    return _core.n_step_returns(reward, next_value, terminated, truncated, n_step, gamma)
 
 
 def gae(
@@ -43,9 +40,4 @@ def gae(
     The sum is cut at every episode's end; a truncated step still bootstraps.
     """
     gamma, lam = _checks.fraction("gamma", gamma), _checks.fraction("lam", lam)
-    advantage, target = _core.gae(reward, value, next_value, terminated, truncated, gamma, lam)
-    device = device_of(next_value, value, reward, terminated, truncated)
-    if device is None:
-        return advantage, target
-    deliver = delivery_to(device)
-    return deliver(advantage), deliver(target)
+    return _core.gae(reward, value, next_value, terminated, truncated, gamma, lam)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, get_num_threads, nn
 from torch.autograd.graph import increment_version
 
 from pyrl import _checks, _core
@@ -71,21 +71,14 @@ class SoftUpdate:
 
     def __call__(self, tau: float) -> None:
         tau = _checks.fraction("tau", tau)
-        targets = [tensors[key] for tensors, key in self._target_slots]
-        sources = [tensors[key] for tensors, key in self._source_slots]
-        others = _core.blend(
-            targets,
-            sources,
-            self._first_buffer,
-            tau,
-            torch.get_num_threads(),
-            self._master,
-            self._names.__getitem__,
+        targets, others = _core.blend(
+            self, self._target_slots, self._source_slots, self._first_buffer, tau, get_num_threads()
         )
         # Without this, a graph that saved the old values would give wrong gradients in silence.
         increment_version(targets)
         for index in others:
-            self._blend_with_torch(index, targets[index].detach(), sources[index].detach(), tau)
+            tensors, key = self._source_slots[index]
+            self._blend_with_torch(index, targets[index].detach(), tensors[key].detach(), tau)
         if tau == 1:
             self._masters.clear()
 

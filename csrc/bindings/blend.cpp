@@ -64,7 +64,7 @@ struct Pair {
 
 class PairChecker {
  public:
-  explicit PairChecker(py::handle name_of) : name_of_(name_of) {}
+  explicit PairChecker(py::handle owner) : owner_(owner) {}
 
   // The pairs that have work to do, each target once.
   std::vector<Pair> distinct_pairs(const py::list& targets, const py::list& sources) const {
@@ -89,7 +89,7 @@ class PairChecker {
   }
 
  private:
-  std::string name(size_t index) const { return py::str(name_of_(index)); }
+  std::string name(size_t index) const { return py::str(owner_.attr("_names")[py::int_(index)]); }
 
   View view(const py::object& value, size_t index, const char* side) const {
     if (!is_tensor(value))
@@ -127,16 +127,26 @@ class PairChecker {
     return tied;
   }
 
-  py::handle name_of_;
+  py::handle owner_;
 };
 
-// Checks every pair, then updates those that a kernel can, and returns the others' indices. Pairs
-// from `copy_from` on, and integer ones, are copied. master_of(index) gives a 16-bit target's
-// float32 master, or raises.
-std::vector<size_t> blend_tensors(const py::list& targets, const py::list& sources,
-                                  size_t copy_from, double tau, int threads, py::handle master_of,
-                                  py::handle name_of) {
-  const std::vector<Pair> pairs = PairChecker(name_of).distinct_pairs(targets, sources);
+// table[key] for each (table, key).
+py::list look_up(const py::list& slots) {
+  py::list found(slots.size());
+  for (size_t i = 0; i < found.size(); ++i) {
+    const py::tuple slot = slots[i];
+    found[i] = slot[0][py::object(slot[1])];
+  }
+  return found;
+}
+
+// Checks every pair, updates those that a kernel can, and returns the targets and the other pairs'
+// indices. Pairs from `copy_from` on, and integer ones, are copied. `owner` is the SoftUpdate: it
+// has the pairs' `_names`, and `_master(index)` gives a 16-bit target's float32 master or raises.
+std::pair<py::list, std::vector<size_t>> blend_tensors(py::handle owner, const py::list& target_slots,
+                                  const py::list& source_slots, size_t copy_from, double tau, int threads) {
+  const py::list targets = look_up(target_slots);
+  const std::vector<Pair> pairs = PairChecker(owner).distinct_pairs(targets, look_up(source_slots));
   std::vector<BlendSpan> spans;
   spans.reserve(pairs.size());
   std::vector<View> masters;
@@ -149,7 +159,7 @@ std::vector<size_t> blend_tensors(const py::list& targets, const py::list& sourc
     bool native = kind && target.device == kHost && same_layout(target, source) && is_dense(target);
     float* master = nullptr;
     if (!copy && is_half(target.dtype)) {
-      const py::object tensor = master_of(index);
+      const py::object tensor = owner.attr("_master")(index);
       if (!is_tensor(tensor)) throw py::type_error("a master must be a tensor");
       const View& view = masters.emplace_back(view_tensor(tensor));
       native = native && view.dtype == DType::kFloat32 && same_layout(target, view);
@@ -163,9 +173,11 @@ std::vector<size_t> blend_tensors(const py::list& targets, const py::list& sourc
     spans.push_back({target.data, source.data, master, count, *kind});
     bytes += double(count);
   }
-  AllowThreads meanwhile(bytes);
-  blend(spans, tau, threads);
-  return others;
+  {
+    AllowThreads meanwhile(bytes);
+    blend(spans, tau, threads);
+  }
+  return {targets, others};
 }
 
 }  // namespace

@@ -24,9 +24,18 @@ class RolloutArguments {
     next_value_ = inputs_.take(std::move(next), numbers, "next_value");
     terminated_ = inputs_.take_as<uint8_t>(terminated, flags, "terminated");
     truncated_ = inputs_.take_as<uint8_t>(truncated, flags, "truncated");
+    for (py::handle given : {truncated, terminated, reward, value, next_value}) {
+      if (given && !is_array(given) && is_tensor(given)) like_ = given;
+    }
   }
 
   py::array new_result() const { return new_array(type_, shape_); }
+
+  // The result as a tensor, if an argument was one, and on that one's device.
+  py::object deliver(py::object result) const {
+    if (!like_) return result;
+    return py::module_::import("torch").attr("from_numpy")(result).attr("to")(like_.attr("device"));
+  }
 
   // Calls run(kernels, rollout) for the type in use.
   template <class Run>
@@ -48,13 +57,14 @@ class RolloutArguments {
   }
 
   Inputs inputs_;
+  py::handle like_;
   std::vector<int64_t> shape_;
   DType type_;
   const std::byte *reward_, *value_ = nullptr, *next_value_;
   const uint8_t *terminated_, *truncated_;
 };
 
-py::array n_step_returns(py::handle reward, py::handle next_value, py::handle terminated,
+py::object n_step_returns(py::handle reward, py::handle next_value, py::handle terminated,
                          py::handle truncated, int64_t n_step, double gamma) {
   if (n_step < 1) throw py::value_error("n_step is out of range");
   const RolloutArguments arguments(reward, {}, next_value, terminated, truncated);
@@ -62,7 +72,7 @@ py::array n_step_returns(py::handle reward, py::handle next_value, py::handle te
   arguments.with_kernels([&]<class T>(const ReturnKernels<T>& run, const Rollout<T>& rollout) {
     run.n_step(rollout, std::min(n_step, rollout.steps), gamma, data_of<T>(returns));
   });
-  return returns;
+  return arguments.deliver(returns);
 }
 
 py::tuple gae(py::handle reward, py::handle value, py::handle next_value, py::handle terminated,
@@ -73,7 +83,7 @@ py::tuple gae(py::handle reward, py::handle value, py::handle next_value, py::ha
     std::vector<double> carry(rollout.columns);
     run.gae(rollout, gamma, lam, carry.data(), data_of<T>(advantage), data_of<T>(target));
   });
-  return py::make_tuple(advantage, target);
+  return py::make_tuple(arguments.deliver(advantage), arguments.deliver(target));
 }
 
 }  // namespace

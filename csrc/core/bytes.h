@@ -18,42 +18,52 @@ void write_at(std::byte* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// memcpy without the call, which for a short field costs more than the copy.
-inline void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
-  const auto both_ends = [&](auto piece) {
-    std::memcpy(to, from, sizeof piece);
-    std::memcpy(to + bytes - sizeof piece, from + bytes - sizeof piece, sizeof piece);
-  };
-  struct Bytes16 {
-    char bytes[16];
-  };
-  struct Bytes32 {
-    char bytes[32];
-  };
-  if (bytes > 128) {
-    std::memcpy(to, from, bytes);
-  } else if (bytes > 64) {
-    std::memcpy(to, from, 64);
-    if (bytes > 96) std::memcpy(to + 64, from + 64, 32);
-    std::memcpy(to + bytes - 32, from + bytes - 32, 32);
-  } else if (bytes >= 32) {
-    both_ends(Bytes32{});
-  } else if (bytes >= 16) {
-    both_ends(Bytes16{});
-  } else if (bytes >= 8) {
-    both_ends(double{});
-  } else if (bytes >= 4) {
-    both_ends(float{});
-  } else {
-    for (size_t i = 0; i < bytes; ++i) to[i] = from[i];
+// Copies a fixed head, and a fixed tail that may overlap it.
+template <size_t head, size_t tail>
+struct ShortCopy {
+  size_t bytes;
+  void operator()(std::byte* to, const std::byte* from) const {
+    std::memcpy(to, from, head);
+    std::memcpy(to + bytes - tail, from + bytes - tail, tail);
   }
+};
+
+// Calls use(copy), where copy(to, from) copies `bytes`. For a short field, calling memcpy and
+// letting it pick a method costs more than the copy, so a loop inside `use` picks only once.
+template <class Use>
+[[gnu::always_inline]] inline void with_copier(size_t bytes, Use use) {
+  if (bytes > 128 || bytes < 4) {
+    use([bytes](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
+  } else if (bytes > 80) {
+    use(ShortCopy<64, 64>{bytes});
+  } else if (bytes > 64) {
+    use(ShortCopy<64, 16>{bytes});
+  } else if (bytes > 32) {
+    use(ShortCopy<32, 32>{bytes});
+  } else if (bytes >= 16) {
+    use(ShortCopy<16, 16>{bytes});
+  } else if (bytes >= 8) {
+    use(ShortCopy<8, 8>{bytes});
+  } else {
+    use(ShortCopy<4, 4>{bytes});
+  }
+}
+
+inline void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
+  with_copier(bytes, [&](auto copy) { copy(to, from); });
 }
 
 // Asks for the first lines of a range; the hardware follows a longer one by itself.
 inline void prefetch_bytes(const std::byte* from, size_t bytes) {
-  if (bytes > 512) bytes = 512;
-  for (size_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(from + offset);
-  if (bytes > 0) __builtin_prefetch(from + bytes - 1);
+  if (bytes == 0) return;
+  // Unrolling measured a tenth faster for a whole gather.
+#pragma GCC unroll 8
+  for (size_t offset = 0; offset < 512; offset += 64) {
+    if (offset >= bytes) break;
+    __builtin_prefetch(from + offset);
+  }
+  __builtin_prefetch(from + bytes - 1);
+  asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch
 }
 
 }  // namespace pyrl

@@ -170,7 +170,7 @@ void Replay::gather(const Place* places, int64_t count, double reward_scale, dou
   }
   std::fill_n(out.weight, count, 1.0f);
   const WindowRule& own = options_.window;
-  storage_.gather(places, count, {own.n_step, own.gamma, reward_scale, reward_clip}, out);
+  storage_.gather(places, count, {own.n_step, own.gamma, true, reward_scale, reward_clip}, out);
 }
 
 void Replay::update_priorities(const int64_t* ids, const double* errors, int64_t count) {

@@ -1,6 +1,7 @@
 #include "core/storage.h"
 
 #include <algorithm>
+#include <span>
 
 namespace pyrl {
 
@@ -193,88 +194,100 @@ const std::byte* Storage::next_obs(Place place, size_t field) const {
                                                : queued_next_obs(queued_[index], record(place));
 }
 
-// Cache misses set the pace, so three groups of rows are in flight: the first is prefetched, the
-// second has its windows walked and its frames prefetched, and the third is copied. Prefetching a
-// whole batch before copying any of it measured a third slower.
-void Storage::gather(const Place* places, int64_t count, const WindowRule& window_rule,
+// Cache misses set the pace. Rows go in groups: while one group's windows are walked and its
+// frames prefetched, a later group's records are prefetched and an earlier group is copied.
+// Prefetching a whole batch before copying any of it measured a third slower.
+template <bool plain>
+void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& window_rule,
                      const BatchArrays& arrays) const {
-  constexpr int64_t kGroup = 8;
+  constexpr int64_t kGroup = 4, kAhead = 8;
   struct Sources {
     const std::byte *first, *last, *inline_obs;
-  } in_flight[2 * kGroup];
+  } groups[2][kGroup];
   // Local copies, which the compiler need not reload after each write through a byte pointer.
-  const WindowRule rule = window_rule;
+  const WindowRule rule = plain ? WindowRule{1, window_rule.gamma} : window_rule;
   const BatchArrays out = arrays;
-  const int64_t capacity = lane_capacity_;
+  const Lane* const lanes = lanes_.data();
+  const int64_t capacity = lane_capacity_, lane_count = this->lanes();
   const size_t stride = record_bytes_, inline_bytes = inline_bytes_, inline_at = inline_at_;
-  const size_t reach = inline_bytes + std::min<int64_t>(rule.n_step, 64) * stride;
+  const size_t lane_stride = (positions_ + 1) * stride;
+  const std::span<const QueuedField> queued_fields(queued_.data(), plain ? 0 : queued_.size());
+  const std::byte* const rings = record({0, 0});
 
-  const auto fetch = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const std::byte* from = record(places[i]) - inline_bytes;
-      prefetch_bytes(from, std::min<size_t>(reach, records_.data() + records_.bytes() - from));
-    }
+  const auto fetch = [&](int64_t i) __attribute__((always_inline)) {
+    const auto [lane, position] = places[i];
+    const std::byte* first = rings + lane * lane_stride + position * stride;
+    prefetch_bytes(first - inline_bytes, inline_bytes + stride);
+    if (rule.n_step == 1) return;
+    // Of the later steps only the heads are read, and the last one's next_obs.
+    const int64_t later = std::min({rule.n_step, positions_ - position, int64_t{32}}) - 1;
+    for (int64_t k = 1; k < later; ++k) __builtin_prefetch(first + k * stride);
+    prefetch_bytes(first + later * stride, stride);
   };
-  const auto walk = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const Place place = places[i];
-      const std::byte* ring = record({place.lane, 0});
-      const Window window = walk_window(rule, place.position, capacity, [&](int64_t position) {
-        return head_of(ring + position * stride);
+  const auto walk = [&](int64_t i) {
+    const Place place = places[i];
+    const std::byte* ring = rings + place.lane * lane_stride;
+    const Window window = walk_window(rule, place.position, capacity, [&](int64_t position) {
+      return head_of(ring + position * stride);
+    });
+    const std::byte *first = ring + place.position * stride, *last = ring + window.last * stride;
+    const std::byte* obs = inline_obs(place, first);
+    if (obs != first - inline_bytes) prefetch_bytes(obs, inline_bytes);
+    for (const QueuedField& queued : queued_fields) {
+      const size_t bytes = schema_.observation[queued.field].bytes;
+      prefetch_bytes(queued_obs(queued, first), bytes);
+      prefetch_bytes(queued_next_obs(queued, last), bytes);
+    }
+    out.id[i] = step_at(lanes[place.lane], place.position, capacity) * lane_count + place.lane;
+    out.reward[i] = window.reward;
+    out.discount[i] = window.discount;
+    out.terminated[i] = window.terminated;
+    if (out.length) out.length[i] = window.length;
+    return Sources{first, last, obs};
+  };
+  const auto copy_group = [&](const Sources* group, int64_t begin, int64_t rows) {
+    const auto copy_field = [&](std::byte* array, size_t bytes, auto source) {
+      with_copier(bytes, [&](auto copy) {
+        std::byte* to = array + begin * bytes;
+        for (int64_t k = 0; k < rows; ++k) copy(to + k * bytes, source(group[k]));
       });
-      out.reward[i] = window.reward;
-      out.discount[i] = window.discount;
-      out.terminated[i] = window.terminated;
-      out.id[i] = step_at(lanes_[place.lane], place.position, capacity) * lanes() + place.lane;
-      if (out.length) out.length[i] = window.length;
-
-      const std::byte *first = ring + place.position * stride, *last = ring + window.last * stride;
-      const std::byte* obs = inline_obs(place, first);
-      in_flight[i % (2 * kGroup)] = {first, last, obs};
-      if (obs != first - inline_bytes) prefetch_bytes(obs, inline_bytes);
-      for (const QueuedField& queued : queued_) {
-        const size_t bytes = schema_.observation[queued.field].bytes;
-        prefetch_bytes(queued_obs(queued, first), bytes);
-        prefetch_bytes(queued_next_obs(queued, last), bytes);
+    };
+    const auto at = [](const std::byte* Sources::* base, size_t offset) {
+      return [=](const Sources& row) { return row.*base + offset; };
+    };
+    for (const InlineField& f : inline_) {
+      copy_field(out.obs[f.field], f.bytes, at(&Sources::inline_obs, f.offset));
+      copy_field(out.next_obs[f.field], f.bytes, at(&Sources::last, inline_at + f.offset));
+    }
+    for (size_t f = 0; f < payload_offsets_.size(); ++f)
+      copy_field(out.payload[f], schema_.payload[f], at(&Sources::first, payload_offsets_[f]));
+    // next_obs right after obs, while the frames that they share are in the cache.
+    for (const QueuedField& queued : queued_) {
+      const size_t bytes = schema_.observation[queued.field].bytes;
+      for (int64_t k = 0; k < rows; ++k) {
+        const size_t row = (begin + k) * bytes;
+        copy_bytes(out.obs[queued.field] + row, queued_obs(queued, group[k].first), bytes);
+        copy_bytes(out.next_obs[queued.field] + row, queued_next_obs(queued, group[k].last), bytes);
       }
     }
   };
-  const auto copy = [&](int64_t begin, int64_t end) {
-    const Sources* group = in_flight + begin % (2 * kGroup);
-    const auto each = [&](size_t bytes, auto copy_row) {
-      for (int64_t i = begin; i < end; ++i) copy_row(i * bytes, group[i - begin]);
-    };
-    for (const InlineField f : inline_) {
-      std::byte *obs = out.obs[f.field], *next_obs = out.next_obs[f.field];
-      each(f.bytes, [&](size_t at, const Sources& from) {
-        copy_bytes(obs + at, from.inline_obs + f.offset, f.bytes);
-        copy_bytes(next_obs + at, from.last + inline_at + f.offset, f.bytes);
-      });
-    }
-    for (size_t f = 0; f < payload_offsets_.size(); ++f) {
-      const size_t bytes = schema_.payload[f], offset = payload_offsets_[f];
-      std::byte* to = out.payload[f];
-      each(bytes, [&](size_t at, const Sources& from) {
-        copy_bytes(to + at, from.first + offset, bytes);
-      });
-    }
-    for (const QueuedField& queued : queued_) {
-      const size_t bytes = schema_.observation[queued.field].bytes;
-      each(bytes, [&](size_t at, const Sources& from) {
-        copy_bytes(out.obs[queued.field] + at, queued_obs(queued, from.first), bytes);
-        copy_bytes(out.next_obs[queued.field] + at, queued_next_obs(queued, from.last), bytes);
-      });
-    }
-  };
 
-  const auto run = [&](auto& stage, int64_t begin) {
-    if (begin >= 0 && begin < count) stage(begin, std::min(begin + kGroup, count));
-  };
-  for (int64_t begin = 0; begin < count + 3 * kGroup; begin += kGroup) {
-    run(fetch, begin);
-    run(walk, begin - 2 * kGroup);
-    run(copy, begin - 3 * kGroup);
+  for (int64_t i = 0; i < std::min(kAhead, count); ++i) fetch(i);
+  for (int64_t begin = 0, turn = 0; begin < count + kGroup; begin += kGroup, turn ^= 1) {
+    for (int64_t i = begin; i < std::min(begin + kGroup, count); ++i) {
+      if (i + kAhead < count) fetch(i + kAhead);
+      groups[turn][i - begin] = walk(i);
+    }
+    if (begin > 0) copy_group(groups[turn ^ 1], begin - kGroup, std::min(kGroup, count + kGroup - begin));
   }
+}
+
+void Storage::gather(const Place* places, int64_t count, const WindowRule& rule,
+                     const BatchArrays& out) const {
+  if (count == 0) return;
+  if (rule.n_step == 1 && !rule.transforms_rewards && queued_.empty())
+    return gather_rows<true>(places, count, rule, out);
+  gather_rows<false>(places, count, rule, out);
 }
 
 }  // namespace pyrl

@@ -87,6 +87,9 @@ class Storage {
   const std::byte* inline_obs(Place, const std::byte* record) const;
   const std::byte* queued_obs(const QueuedField&, const std::byte* record) const;
   const std::byte* queued_next_obs(const QueuedField&, const std::byte* record) const;
+  // `plain` promises one-step windows, raw rewards and no queued field, for a shorter loop.
+  template <bool plain>
+  void gather_rows(const Place*, int64_t count, const WindowRule&, const BatchArrays&) const;
   bool append_inline(Place, const std::byte* previous, const Rows&, int64_t row);
   bool append_queued(QueuedField&, Place, const Rows&, int64_t row);
 

@@ -50,9 +50,10 @@ PYRL_LOGIC int64_t position_of(const Lane& lane, int64_t step, int64_t capacity)
 struct WindowRule {
   int64_t n_step = 1;
   double gamma = 0.99;
-  // Each reward is scaled, then clipped to +-reward_clip, before it enters the sum.
+  // If set, each reward is scaled, then clipped to +-reward_clip, before it enters the sum.
+  bool transforms_rewards = false;
   double reward_scale = 1;
-  double reward_clip = __builtin_huge_val();
+  double reward_clip = 0;
 };
 
 struct StepHead {
@@ -72,12 +73,15 @@ struct Window {
 template <class HeadAt>
 PYRL_LOGIC Window walk_window(const WindowRule& rule, int64_t position, int64_t capacity,
                               HeadAt head_at) {
-  double sum = 0, discount = 1;
+  double sum = -0.0, discount = 1;  // adding to -0.0 changes nothing, so the compiler can skip it
   for (int64_t length = 1;; ++length) {
     const StepHead step = head_at(position);
-    double reward = step.reward * rule.reward_scale;
-    reward = reward < rule.reward_clip ? reward : rule.reward_clip;
-    reward = reward > -rule.reward_clip ? reward : -rule.reward_clip;
+    double reward = step.reward;
+    if (rule.transforms_rewards) {
+      reward *= rule.reward_scale;
+      reward = reward < rule.reward_clip ? reward : rule.reward_clip;
+      reward = reward > -rule.reward_clip ? reward : -rule.reward_clip;
+    }
     sum += discount * reward;
     discount *= rule.gamma;
     if (length == rule.n_step || !(step.flags & kLinked)) {
