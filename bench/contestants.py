@@ -129,6 +129,10 @@ class Sb3(Contestant):
 
 
 class Tianshou(Contestant):
+    def __init__(self, work, module=tianshou):
+        self.module = module
+        super().__init__(work)
+
     def fill(self, steps):
         work = self.work
         if work.n_step > 1:
@@ -136,7 +140,7 @@ class Tianshou(Contestant):
         name = ("Prioritized" * work.prioritized) + ("Vector" * (work.envs > 1)) + "ReplayBuffer"
         sizes = (work.capacity, work.envs) if work.envs > 1 else (work.capacity,)
         options = {"alpha": 0.6, "beta": 0.4} if work.prioritized else {}
-        self.buffer = buffer = getattr(tianshou, name)(*sizes, **options)
+        self.buffer = buffer = getattr(self.module, name)(*sizes, **options)
         everything = self.batch(*self.in_order(steps, by_env))
         everything.done = everything.truncated.copy()
         buffer.set_batch(everything)
@@ -169,7 +173,9 @@ class TorchRl(Contestant):
         if work.n_step > 1:
             raise Unsupported("TorchRL sums n-step rewards when adding")
         try:
-            sampler = torchrl.PrioritizedSampler(work.capacity, 0.6, 0.4) if work.prioritized else None
+            sampler = (
+                torchrl.PrioritizedSampler(work.capacity, 0.6, 0.4) if work.prioritized else None
+            )
         except (RuntimeError, ImportError) as error:
             raise Unsupported("TorchRL's extension does not load under this torch") from error
         storage = torchrl.LazyTensorStorage(work.capacity)

@@ -24,8 +24,8 @@ def fill_pyrl():
     return buffer
 
 
-def fill_sb3(**options):
-    buffer = sb3.ReplayBuffer(CAPACITY, FRAMES, ACTIONS, "cpu", **options)
+def fill_sb3(kind=sb3.ReplayBuffer, **options):
+    buffer = kind(CAPACITY, FRAMES, ACTIONS, "cpu", **options)
     for obs, next_obs, ended in pong_steps(STEPS):
         buffer.add(obs, next_obs, np.zeros(1), np.zeros(1), np.array([ended]), [{}])
     return buffer

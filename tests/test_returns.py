@@ -9,7 +9,10 @@ from tests.reference import returns as reference
 
 def rollout(steps, envs, dtype=np.float32):
     rng = np.random.default_rng([steps, envs])
-    return (*rng.normal(size=(3, steps, envs)).astype(dtype), *(rng.random((2, steps, envs)) < 0.08))
+    return (
+        *rng.normal(size=(3, steps, envs)).astype(dtype),
+        *(rng.random((2, steps, envs)) < 0.08),
+    )
 
 
 def assert_close(result, expected, dtype):

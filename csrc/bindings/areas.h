@@ -10,5 +10,6 @@ void bind_replay(pybind11::module_&);
 void bind_sum_tree(pybind11::module_&);
 void bind_returns(pybind11::module_&);
 void bind_blend(pybind11::module_&);
+void bind_host_arrays(pybind11::module_&);
 
 }  // namespace pyrl

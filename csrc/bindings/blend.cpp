@@ -143,8 +143,10 @@ py::list look_up(const py::list& slots) {
 // Checks every pair, updates those that a kernel can, and returns the targets and the other pairs'
 // indices. Pairs from `copy_from` on, and integer ones, are copied. `owner` is the SoftUpdate: it
 // has the pairs' `_names`, and `_master(index)` gives a 16-bit target's float32 master or raises.
-std::pair<py::list, std::vector<size_t>> blend_tensors(py::handle owner, const py::list& target_slots,
-                                  const py::list& source_slots, size_t copy_from, double tau, int threads) {
+std::pair<py::list, std::vector<size_t>> blend_tensors(py::handle owner,
+                                                       const py::list& target_slots,
+                                                       const py::list& source_slots,
+                                                       size_t copy_from, double tau, int threads) {
   const py::list targets = look_up(target_slots);
   const std::vector<Pair> pairs = PairChecker(owner).distinct_pairs(targets, look_up(source_slots));
   std::vector<BlendSpan> spans;

@@ -25,4 +25,5 @@ PYBIND11_MODULE(_core, module) {
   bind_sum_tree(module);
   bind_returns(module);
   bind_blend(module);
+  bind_host_arrays(module);
 }

@@ -11,6 +11,24 @@
 namespace pyrl {
 namespace {
 
+using ScaleAndClip = std::optional<std::pair<double, double>>;
+
+RewardTransform transform_of(const ScaleAndClip& given) {
+  return given ? RewardTransform{true, given->first, given->second} : RewardTransform{};
+}
+
+// `lanes` may be None for lane 0.
+std::span<const Place> read_places(py::handle lanes, py::handle positions, Inputs& inputs) {
+  View view = Inputs::view(positions, "positions");
+  const int64_t count = view.count();
+  const Expected indices{DType::kInt64, {&count, 1}};
+  const auto* position = inputs.take_as<int64_t>(std::move(view), indices, "positions");
+  const auto* lane = lanes.is_none() ? nullptr : inputs.take_as<int64_t>(lanes, indices, "envs");
+  Place* places = inputs.room<Place>(count);
+  for (int64_t i = 0; i < count; ++i) places[i] = {lane ? lane[i] : 0, position[i]};
+  return {places, size_t(count)};
+}
+
 // Arguments are converted, and results made, outside the lock: both can run Python code.
 class BoundReplay {
  public:
@@ -43,33 +61,75 @@ class BoundReplay {
   }
 
   py::tuple sample(int64_t count, double beta, py::handle deliver) {
-    if (count < 1 || count > kMaxBatch) throw py::value_error("batch_size is out of range");
-    TransitionFormat::Batch batch(format_, count, false);
-    {
-      std::lock_guard guard(lock_);
-      AllowThreads meanwhile(window_work(count));
-      replay_.sample(count, beta, batch.arrays());
-    }
-    return batch.finish(deliver);
+    return draw(count, beta, {}, false, deliver);
   }
 
-  py::tuple gather(py::handle lanes, py::handle positions, double reward_scale, double reward_clip,
-                   py::handle deliver) {
+  // For adapters, these two give each window's length as well.
+  py::tuple sample_windows(int64_t count, double beta, const ScaleAndClip& rewards) {
+    return draw(count, beta, transform_of(rewards), true, py::none());
+  }
+
+  py::tuple gather(py::handle lanes, py::handle positions, const ScaleAndClip& rewards) {
     Inputs inputs;
-    View view = Inputs::view(positions, "positions");
-    const int64_t count = view.count();
-    const Expected indices{DType::kInt64, {&count, 1}};
-    const auto* position = inputs.take_as<int64_t>(std::move(view), indices, "positions");
-    const auto* lane = lanes.is_none() ? nullptr : inputs.take_as<int64_t>(lanes, indices, "envs");
-    Place* places = inputs.room<Place>(count);
-    for (int64_t i = 0; i < count; ++i) places[i] = {lane ? lane[i] : 0, position[i]};
-    TransitionFormat::Batch batch(format_, count, true);
+    const auto places = read_places(lanes, positions, inputs);
+    TransitionFormat::Batch batch(format_, places.size(), true);
     {
       std::lock_guard guard(lock_);
-      AllowThreads meanwhile(window_work(count));
-      replay_.gather(places, count, reward_scale, reward_clip, batch.arrays());
+      AllowThreads meanwhile(window_work(places.size()));
+      replay_.gather(places, batch.arrays(), transform_of(rewards));
     }
-    return batch.finish(deliver);
+    return batch.finish(py::none());
+  }
+
+  // One field of "obs", "next_obs" or "action", as it was stored.
+  py::array read_field(std::string_view part, size_t index, py::handle lanes,
+                       py::handle positions) {
+    const Field& field =
+        (part == "action" ? format_.action() : format_.observation()).fields().at(index);
+    const auto source = part == "action" ? &Storage::payload
+                        : part == "obs"  ? &Storage::obs
+                                         : &Storage::next_obs;
+    Inputs inputs;
+    const auto places = read_places(lanes, positions, inputs);
+    const int64_t count = places.size();
+    py::array values = new_array(field.dtype, {&count, 1}, field.shape);
+    std::byte* out = data_of<std::byte>(values);
+    std::lock_guard guard(lock_);
+    replay_.check_places(places);
+    for (int64_t i = 0; i < count; ++i)
+      copy_bytes(out + i * field.bytes, (replay_.storage().*source)(places[i], index), field.bytes);
+    return values;
+  }
+
+  // Single steps' reward, terminated and truncated.
+  std::array<py::array, 3> read_outcomes(py::handle lanes, py::handle positions) {
+    Inputs inputs;
+    const auto places = read_places(lanes, positions, inputs);
+    const int64_t count = places.size();
+    const auto column = [&](DType type) { return new_array(type, {&count, 1}); };
+    const std::array out{column(DType::kFloat32), column(DType::kBool), column(DType::kBool)};
+    std::lock_guard guard(lock_);
+    replay_.check_places(places);
+    for (int64_t i = 0; i < count; ++i) {
+      const StepHead head = replay_.storage().head(places[i]);
+      data_of<float>(out[0])[i] = head.reward;
+      data_of<bool>(out[1])[i] = head.flags & kTerminated;
+      data_of<bool>(out[2])[i] = head.flags & kTruncated;
+    }
+    return out;
+  }
+
+  void write_outcomes(py::handle lanes, py::handle positions, py::handle reward,
+                      py::handle terminated, py::handle truncated) {
+    Inputs inputs;
+    const auto places = read_places(lanes, positions, inputs);
+    const int64_t count = places.size();
+    const Expected flags{DType::kBool, {&count, 1}};
+    const auto* rewards = inputs.take_as<float>(reward, {DType::kFloat32, flags.lead}, "reward");
+    const auto* ends = inputs.take_as<uint8_t>(terminated, flags, "terminated");
+    const auto* cuts = inputs.take_as<uint8_t>(truncated, flags, "truncated");
+    std::lock_guard guard(lock_);
+    replay_.rewrite(places, rewards, ends, cuts);
   }
 
   void update_priorities(py::handle ids, py::handle errors) {
@@ -117,6 +177,18 @@ class BoundReplay {
   }
 
  private:
+  py::tuple draw(int64_t count, double beta, const RewardTransform& transform, bool with_length,
+                 py::handle deliver) {
+    if (count < 1 || count > kMaxBatch) throw py::value_error("batch_size is out of range");
+    TransitionFormat::Batch batch(format_, count, with_length);
+    {
+      std::lock_guard guard(lock_);
+      AllowThreads meanwhile(window_work(count));
+      replay_.sample(count, beta, batch.arrays(), transform);
+    }
+    return batch.finish(deliver);
+  }
+
   static int64_t time_steps(py::handle reward) {
     const View view = Inputs::view(reward, "reward");
     if (view.shape.empty()) throw py::value_error("reward: extend expects a leading time axis");
@@ -168,7 +240,11 @@ void bind_replay(py::module_& module) {
       .def("add", add_steps<false>)
       .def("extend", add_steps<true>)
       .def("sample", &BoundReplay::sample)
+      .def("sample_windows", &BoundReplay::sample_windows)
       .def("gather", &BoundReplay::gather)
+      .def("read_field", &BoundReplay::read_field)
+      .def("read_outcomes", &BoundReplay::read_outcomes)
+      .def("write_outcomes", &BoundReplay::write_outcomes)
       .def("update_priorities", &BoundReplay::update_priorities)
       .def("end_episodes", &BoundReplay::end_episodes)
       .def("save", &BoundReplay::save)

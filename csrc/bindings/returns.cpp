@@ -65,7 +65,7 @@ class RolloutArguments {
 };
 
 py::object n_step_returns(py::handle reward, py::handle next_value, py::handle terminated,
-                         py::handle truncated, int64_t n_step, double gamma) {
+                          py::handle truncated, int64_t n_step, double gamma) {
   if (n_step < 1) throw py::value_error("n_step is out of range");
   const RolloutArguments arguments(reward, {}, next_value, terminated, truncated);
   py::array returns = arguments.new_result();

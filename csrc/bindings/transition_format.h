@@ -15,6 +15,8 @@ class TransitionFormat {
  public:
   TransitionFormat(py::handle observation, py::handle action, py::handle extras);
 
+  const Structure& observation() const { return observation_; }
+  const Structure& action() const { return action_; }
   Schema schema() const;
   // The bytes of one transition outside a buffer.
   size_t row_bytes() const { return row_bytes_; }

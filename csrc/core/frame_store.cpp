@@ -10,7 +10,8 @@ constexpr size_t kLargeChunk = size_t{4} << 20;
 constexpr size_t kLargeSlab = size_t{64} << 20;
 
 // A lane wastes about one chunk at its ends and part of a step in each chunk, and the sum of the
-// two is least for chunks of about sqrt(capacity) steps. The caps keep a new lane's first chunk small.
+// two is least for chunks of about sqrt(capacity) steps. The caps keep a new lane's first chunk
+// small.
 static int64_t choose_steps_per_chunk(int64_t lane_capacity, size_t step_bytes) {
   const auto balanced = int64_t(std::min(std::sqrt(double(lane_capacity)) / 2, 256.0));
   return std::max<int64_t>(1, std::min<int64_t>(balanced, kLargeChunk / (step_bytes + 1)));

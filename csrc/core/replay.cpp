@@ -18,6 +18,13 @@ const ReplayOptions& checked(const ReplayOptions& options) {
   return options;
 }
 
+static void check_rewards(const float* rewards, int64_t count) {
+  for (const float reward : std::span(rewards, count)) {
+    if (!std::isfinite(reward))
+      throw std::invalid_argument(text("reward: expected finite values, got ", reward));
+  }
+}
+
 Replay::Replay(Schema schema, const ReplayOptions& options, uint64_t seed)
     : options_(checked(options)),
       storage_(std::move(schema), options.lanes, options.lane_capacity),
@@ -66,10 +73,7 @@ void Replay::expect_reset_row(int64_t lane, const Rows& rows, int64_t row) {
 
 void Replay::add(const Rows& rows, int64_t steps) {
   const int64_t lanes = options_.lanes;
-  for (int64_t row = 0; row < steps * lanes; ++row) {
-    if (!std::isfinite(rows.reward[row]))
-      throw std::invalid_argument(text("reward: expected finite values, got ", rows.reward[row]));
-  }
+  check_rewards(rows.reward, steps * lanes);
   reserve(steps);
 
   constexpr int64_t kGroup = 256;
@@ -150,7 +154,8 @@ void Replay::draw_by_priority(Place* places, int64_t count, double beta, float* 
   std::copy_n(values.get(), count, weight);
 }
 
-void Replay::sample(int64_t count, double beta, const BatchArrays& out) {
+void Replay::sample(int64_t count, double beta, const BatchArrays& out,
+                    const RewardTransform& transform) {
   if (size() == 0) throw std::invalid_argument("sample: the buffer is empty");
   const auto places = scratch<Place>(count);
   if (options_.priority) {
@@ -158,19 +163,29 @@ void Replay::sample(int64_t count, double beta, const BatchArrays& out) {
   } else {
     draw_uniform(places.get(), count, out.weight);
   }
-  storage_.gather(places.get(), count, options_.window, out);
+  storage_.gather(places.get(), count, window_with(transform), out);
 }
 
-void Replay::gather(const Place* places, int64_t count, double reward_scale, double reward_clip,
-                    const BatchArrays& out) const {
-  for (int64_t i = 0; i < count; ++i) {
-    const auto [lane, position] = places[i];
+void Replay::check_places(std::span<const Place> places) const {
+  for (const auto [lane, position] : places) {
     if (lane < 0 || lane >= options_.lanes || position < 0 || position >= storage_.lane(lane).size)
       throw std::out_of_range(text("environment ", lane, " has no step at position ", position));
   }
-  std::fill_n(out.weight, count, 1.0f);
-  const WindowRule& own = options_.window;
-  storage_.gather(places, count, {own.n_step, own.gamma, true, reward_scale, reward_clip}, out);
+}
+
+void Replay::gather(std::span<const Place> places, const BatchArrays& out,
+                    const RewardTransform& transform) const {
+  check_places(places);
+  std::fill_n(out.weight, places.size(), 1.0f);
+  storage_.gather(places.data(), int64_t(places.size()), window_with(transform), out);
+}
+
+void Replay::rewrite(std::span<const Place> places, const float* reward, const uint8_t* terminated,
+                     const uint8_t* truncated) {
+  check_places(places);
+  check_rewards(reward, int64_t(places.size()));
+  for (size_t i = 0; i < places.size(); ++i)
+    storage_.rewrite(places[i], {reward[i], ending_flags(terminated[i], truncated[i])});
 }
 
 void Replay::update_priorities(const int64_t* ids, const double* errors, int64_t count) {

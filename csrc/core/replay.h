@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "core/storage.h"
 #include "core/sum_tree.h"
@@ -49,11 +50,14 @@ class Replay {
   // Ids go on counting, and a reset row that is due is still dropped.
   void clear();
 
-  void sample(int64_t count, double beta, const BatchArrays&);
-  // Gathers at chosen places; each reward is scaled and clipped before the n-step sum.
-  void gather(const Place* places, int64_t count, double reward_scale, double reward_clip,
-              const BatchArrays&) const;
+  void sample(int64_t count, double beta, const BatchArrays&, const RewardTransform& = {});
   void update_priorities(const int64_t* ids, const double* errors, int64_t count);
+
+  // For hosts that choose places themselves. Each throws std::out_of_range for an empty place.
+  void check_places(std::span<const Place>) const;
+  void gather(std::span<const Place>, const BatchArrays&, const RewardTransform&) const;
+  void rewrite(std::span<const Place>, const float* reward, const uint8_t* terminated,
+               const uint8_t* truncated);
 
  private:
   friend class Snapshot;
@@ -65,6 +69,9 @@ class Replay {
   void draw_uniform(Place* places, int64_t count, float* weight);
   void draw_by_priority(Place* places, int64_t count, double beta, float* weight);
   SumTree empty_tree() const;
+  WindowRule window_with(const RewardTransform& transform) const {
+    return {options_.window.n_step, options_.window.gamma, transform};
+  }
 
   ReplayOptions options_;
   Storage storage_;

@@ -136,8 +136,7 @@ void Storage::append(int64_t index, const Rows& rows, int64_t row) noexcept {
 
   std::byte* own = record(place);
   write_at(own, rows.reward[row]);
-  set_flags(place,
-            (rows.terminated[row] ? kTerminated : 0) | (rows.truncated[row] ? kTruncated : 0));
+  set_flags(place, ending_flags(rows.terminated[row], rows.truncated[row]));
   for (size_t f = 0; f < payload_offsets_.size(); ++f) {
     const size_t bytes = schema_.payload[f];
     copy_bytes(own + payload_offsets_[f], rows.payload[f] + row * bytes, bytes);
@@ -151,6 +150,16 @@ void Storage::flag_newest(int64_t index, uint8_t flags) {
   const Lane& lane = lanes_[index];
   if (lane.size > 0)
     record({index, position_before(lane.head, lane_capacity_)})[kFlagsAt] |= std::byte{flags};
+}
+
+void Storage::rewrite(Place place, StepHead changed) {
+  const Place following{place.lane, position_after(place.position, lane_capacity_)};
+  const uint8_t flags = changed.flags | (head(place).flags & kCut);
+  bool linked = !(flags & kEndsEpisode) && following.position != lanes_[place.lane].head;
+  for (size_t f = 0; linked && f < schema_.observation.size(); ++f)
+    linked = std::memcmp(next_obs(place, f), obs(following, f), schema_.observation[f].bytes) == 0;
+  write_at(record(place), changed.reward);
+  set_flags(place, flags | (linked ? kLinked : 0));
 }
 
 void Storage::clear() {
@@ -199,7 +208,7 @@ const std::byte* Storage::next_obs(Place place, size_t field) const {
 // Prefetching a whole batch before copying any of it measured a third slower.
 template <bool plain>
 void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& window_rule,
-                     const BatchArrays& arrays) const {
+                          const BatchArrays& arrays) const {
   constexpr int64_t kGroup = 4, kAhead = 8;
   struct Sources {
     const std::byte *first, *last, *inline_obs;
@@ -278,14 +287,15 @@ void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& 
       if (i + kAhead < count) fetch(i + kAhead);
       groups[turn][i - begin] = walk(i);
     }
-    if (begin > 0) copy_group(groups[turn ^ 1], begin - kGroup, std::min(kGroup, count + kGroup - begin));
+    if (begin > 0)
+      copy_group(groups[turn ^ 1], begin - kGroup, std::min(kGroup, count + kGroup - begin));
   }
 }
 
 void Storage::gather(const Place* places, int64_t count, const WindowRule& rule,
                      const BatchArrays& out) const {
   if (count == 0) return;
-  if (rule.n_step == 1 && !rule.transforms_rewards && queued_.empty())
+  if (rule.n_step == 1 && !rule.transform.active && queued_.empty())
     return gather_rows<true>(places, count, rule, out);
   gather_rows<false>(places, count, rule, out);
 }

@@ -45,6 +45,8 @@ class Storage {
   void append(int64_t lane, const Rows& rows, int64_t row) noexcept;
   // Sets flags on the newest step, if the lane has one.
   void flag_newest(int64_t lane, uint8_t flags);
+  // Gives a stored step another reward and ending.
+  void rewrite(Place, StepHead);
   void clear();
 
   void gather(const Place* places, int64_t count, const WindowRule&, const BatchArrays&) const;

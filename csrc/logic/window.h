@@ -14,6 +14,10 @@ enum StepFlag : uint8_t {
 };
 constexpr uint8_t kEndsEpisode = kTerminated | kTruncated | kCut;
 
+PYRL_LOGIC uint8_t ending_flags(bool terminated, bool truncated) {
+  return (terminated ? kTerminated : 0) | (truncated ? kTruncated : 0);
+}
+
 // A lane is one environment's ring. Its steps fill positions [0, size).
 struct Lane {
   int64_t issued;  // steps ever added, which clearing does not reset
@@ -47,13 +51,17 @@ PYRL_LOGIC int64_t position_of(const Lane& lane, int64_t step, int64_t capacity)
   return lane.head - back + (back > lane.head ? capacity : 0);
 }
 
+// If active, each reward is scaled, then clipped to +-clip, before it enters a window's sum.
+struct RewardTransform {
+  bool active = false;
+  double scale = 1;
+  double clip = 0;
+};
+
 struct WindowRule {
   int64_t n_step = 1;
   double gamma = 0.99;
-  // If set, each reward is scaled, then clipped to +-reward_clip, before it enters the sum.
-  bool transforms_rewards = false;
-  double reward_scale = 1;
-  double reward_clip = 0;
+  RewardTransform transform = {};
 };
 
 struct StepHead {
@@ -77,10 +85,10 @@ PYRL_LOGIC Window walk_window(const WindowRule& rule, int64_t position, int64_t 
   for (int64_t length = 1;; ++length) {
     const StepHead step = head_at(position);
     double reward = step.reward;
-    if (rule.transforms_rewards) {
-      reward *= rule.reward_scale;
-      reward = reward < rule.reward_clip ? reward : rule.reward_clip;
-      reward = reward > -rule.reward_clip ? reward : -rule.reward_clip;
+    if (rule.transform.active) {
+      reward *= rule.transform.scale;
+      reward = reward < rule.transform.clip ? reward : rule.transform.clip;
+      reward = reward > -rule.transform.clip ? reward : -rule.transform.clip;
     }
     sum += discount * reward;
     discount *= rule.gamma;

@@ -45,11 +45,10 @@ class SumTree:
         """
         return self._core.find(mass)[()]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self[:], self._track_minimum)
+    def __getstate__(self) -> tuple[Any, bool]:
+        return self[:], self._track_minimum
 
-
-def _restore(leaves: Any, track_minimum: bool) -> SumTree:
-    tree = SumTree(len(leaves), track_minimum=track_minimum)
-    tree[:] = leaves
-    return tree
+    def __setstate__(self, state: tuple[Any, bool]) -> None:
+        leaves, track_minimum = state
+        SumTree.__init__(self, len(leaves), track_minimum=track_minimum)
+        self[:] = leaves

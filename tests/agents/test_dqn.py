@@ -55,7 +55,11 @@ def weights(agent):
 
 @pytest.mark.parametrize(
     "options",
-    [{"double": False, "n_step": 1}, {"dueling": True, "prioritized": True, "n_step": 1}, {"tau": 0.3}],
+    [
+        {"double": False, "n_step": 1},
+        {"dueling": True, "prioritized": True, "n_step": 1},
+        {"tau": 0.3},
+    ],
 )
 def test_it_finds_the_true_action_values(options):
     options |= {"gamma": 0.5, "learning_rate": 1e-2, "target_every": 10, "train_every": 2}
@@ -71,7 +75,9 @@ def test_it_finds_the_true_action_values(options):
 def test_a_time_limit_is_not_a_termination_and_reused_arrays_are_copied():
     env = gym.wrappers.TimeLimit(Forever(), 3)
     agent = pyrl.DQN(env, gamma=0.5, learning_rate=1e-2, target_every=10, **QUICK).learn(1500)
-    assert agent.network(torch.tensor([[0.0], [1.0]])).flatten().tolist() == pytest.approx([2, 2], 0.02)
+    assert agent.network(torch.tensor([[0.0], [1.0]])).flatten().tolist() == pytest.approx(
+        [2, 2], 0.02
+    )
     batch = agent.buffer.sample(200)
     steps = -batch.discount.log2()
     assert (batch.next_obs[:, 0] == (batch.obs[:, 0] + steps) % 2).all()
@@ -135,7 +141,9 @@ def test_a_checkpoint_holds_weights_optimiser_buffer_and_generators(tmp_path):
 def test_a_version_1_checkpoint_opens_whole():
     agent = pyrl.load(Path(__file__).parents[1] / "data" / "checkpoint-v1.pyrl")
     assert (agent.steps, agent.updates, len(agent.buffer)) == (100, 13, 20)
-    assert agent.network(torch.ones(1, 4))[0].tolist() == pytest.approx([0.470889, 0.117658], abs=1e-5)
+    assert agent.network(torch.ones(1, 4))[0].tolist() == pytest.approx(
+        [0.470889, 0.117658], abs=1e-5
+    )
     assert {int(state["step"]) for state in agent.optimizer.state.values()} == {13}
     assert agent.learn(20).updates == 18
 

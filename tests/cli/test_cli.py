@@ -80,7 +80,9 @@ def test_ctrl_c_leaves_a_checkpoint(tmp_path):
     with subprocess.Popen(command) as process:
         signal.signal(signal.SIGINT, previous)
         metrics = tmp_path / "run/metrics.csv"
-        while process.poll() is None and not (metrics.exists() and "\n1000," in metrics.read_text()):
+        while process.poll() is None and not (
+            metrics.exists() and "\n1000," in metrics.read_text()
+        ):
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130

@@ -12,15 +12,15 @@ struct Test {
 
 inline std::vector<Test> all_tests;
 
-#define TEST(name)                                                       \
-  static void name();                                                    \
+#define TEST(name)                                                              \
+  static void name();                                                           \
   static const bool name##_listed = (all_tests.push_back({#name, name}), true); \
   static void name()
 
-#define CHECK(condition)                                                  \
-  do {                                                                    \
-    if (!(condition)) {                                                   \
+#define CHECK(condition)                                                   \
+  do {                                                                     \
+    if (!(condition)) {                                                    \
       std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition); \
-      std::abort();                                                       \
-    }                                                                     \
+      std::abort();                                                        \
+    }                                                                      \
   } while (false)

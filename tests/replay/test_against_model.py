@@ -45,7 +45,9 @@ class Scenario:
         self.mode = [None, "NextStep", "SameStep", "Disabled"][seed // len(SPACES) % 4]
         self.envs = int(rng.integers(1, 4)) if self.mode else None
         self.count = self.envs or 1
-        capacity = int(rng.choice([1, 2, 3, 9, 70, 150])) * self.count + int(rng.integers(self.count))
+        capacity = int(rng.choice([1, 2, 3, 9, 70, 150])) * self.count + int(
+            rng.integers(self.count)
+        )
         self.end_chance = rng.choice([0.02, 0.3, 1.0])
         self.prioritized = rng.random() < 0.6
         n_step, gamma = int(rng.choice([1, 2, 3, 20])), float(rng.choice([0, 0.5, 0.99, 1]))
@@ -82,7 +84,9 @@ class Scenario:
             truncated = bool(ended and (not terminated or rng.random() < 0.2))
             action, reward = draw(rng, ACTIONS), float(np.float32(rng.normal()))
             note = rng.integers(99, size=2).astype(np.int16)
-            self.model.add(env, obs, action, reward, next_obs, terminated, truncated, {"note": note})
+            self.model.add(
+                env, obs, action, reward, next_obs, terminated, truncated, {"note": note}
+            )
             fresh = draw(rng, self.space)
             finals.append(next_obs if ended else None)
             self.obs[env] = fresh if ended and self.mode != "NextStep" else next_obs
@@ -95,7 +99,9 @@ class Scenario:
         self.buffer.add(*step, info=info, note=note)
 
     def extend(self):
-        steps, infos = zip(*(self.next_step() for _ in range(self.rng.integers(1, 40))), strict=True)
+        steps, infos = zip(
+            *(self.next_step() for _ in range(self.rng.integers(1, 40))), strict=True
+        )
         *step, note = stack(steps)
         self.buffer.extend(*step, info=list(infos), note=note)
 

@@ -64,7 +64,10 @@ def test_a_cast_keeps_the_value_or_is_refused(source, field):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"obs": {"x": [1.0], "y": ([0, 0, 0],)}}, r"obs\['x'\]: expected shape \(4,\), got \(1,\)"),
+        (
+            {"obs": {"x": [1.0], "y": ([0, 0, 0],)}},
+            r"obs\['x'\]: expected shape \(4,\), got \(1,\)",
+        ),
         (
             {"next_obs": {"x": [0] * 4, "y": ([0.7, 300, -1],)}},
             r"next_obs\['y'\]\[0\]: expected values that uint8 can hold, got 0.7",

@@ -6,7 +6,13 @@ import torch
 from scipy import stats
 
 import pyrl
-from tests.replay.helpers import assert_same_batch, by_id, count, counting_buffer, prioritized_buffer
+from tests.replay.helpers import (
+    assert_same_batch,
+    by_id,
+    count,
+    counting_buffer,
+    prioritized_buffer,
+)
 
 
 def assert_frequencies(buffer, ids, priorities):

@@ -44,14 +44,14 @@ def test_the_core_gathers_at_places_with_each_reward_scaled_and_clipped():
     buffer = counting_buffer(num_envs=2, autoreset_mode="Disabled", n_step=2, gamma=0.5)
     for t in range(3):
         buffer.add([[t], [t]], [0, 1], [1, -10 * t], [[t + 1], [t + 1]], [False] * 2, [False] * 2)
-    *fields, length = buffer._core.gather([0, 1, 1], [0, 0, 2], 2.0, 5.0, None)
+    *fields, length = buffer._core.gather([0, 1, 1], [0, 0, 2], (2.0, 5.0))
     batch = pyrl.Batch(*fields)
     assert batch.reward.tolist() == [3, -2.5, -5]
     assert batch.action.tolist() == [0, 1, 1]
     assert length.tolist() == [2, 2, 1]
     for env, position in [(2, 0), (0, 3), (-1, 0), (0, -1)]:
         with pytest.raises(IndexError, match="has no step"):
-            buffer._core.gather([env], [position], 1.0, 5.0, None)
+            buffer._core.gather([env], [position], None)
 
 
 @pytest.mark.parametrize("padding", ["zeros", "repeat"])

@@ -1,0 +1,78 @@
+"""Whole training runs in each host, with pyrl's buffer and with the stock one."""
+
+import statistics
+import time
+
+import numpy as np
+import pytest
+import torch
+
+
+def sb3_run(ours, algorithm):
+    import stable_baselines3 as stock
+
+    from pyrl.adapters import sb3
+
+    env, steps, options = {
+        "DQN": ("CartPole-v1", 8000, {"replay_buffer_class": sb3.ReplayBuffer}),
+        "SAC": ("Pendulum-v1", 400, {"replay_buffer_class": sb3.ReplayBuffer}),
+        "PPO": ("CartPole-v1", 4096, {"rollout_buffer_class": sb3.RolloutBuffer}),
+    }[algorithm.split()[0]]
+    if algorithm.endswith("subclass"):
+        kind, options = getattr(sb3 if ours else stock, algorithm.split()[0]), {}
+    else:
+        kind = getattr(stock, algorithm)
+    model = kind("MlpPolicy", env, seed=0, device="cpu", **(options if ours else {}))
+    return steps, lambda: model.learn(steps)
+
+
+def cleanrl_run(ours, _):
+    from stable_baselines3.common.buffers import ReplayBuffer
+
+    from examples import cleanrl_dqn
+
+    buffer = cleanrl_dqn.new_buffer() if ours else cleanrl_dqn.new_buffer(ReplayBuffer)
+    return 8000, lambda: cleanrl_dqn.train(buffer, 8000)
+
+
+def tianshou_run(ours, _):
+    from tianshou import data
+
+    from examples import tianshou_dqn
+
+    kind = (tianshou_dqn if ours else data).PrioritizedVectorReplayBuffer
+    buffer, algorithm = kind(20_000, 4, alpha=0.6, beta=0.4), tianshou_dqn.new_algorithm()
+    return 3000, lambda: tianshou_dqn.train(algorithm, buffer, 3000)
+
+
+def torchrl_run(ours, _):
+    from torchrl import data
+
+    from examples import torchrl_dqn
+
+    try:
+        buffer = torchrl_dqn.new_buffer((torchrl_dqn if ours else data).PrioritizedSampler)
+    except RuntimeError:
+        pytest.skip("TorchRL's extension does not load under this torch")
+    return 1500, lambda: torchrl_dqn.train(buffer, 1500)
+
+
+RUNS = {"SB3": sb3_run, "CleanRL": cleanrl_run, "Tianshou": tianshou_run, "TorchRL": torchrl_run}
+ROWS = [("SB3", name) for name in ("DQN", "SAC", "PPO", "DQN subclass", "SAC subclass")]
+ROWS += [(host, "DQN") for host in ("CleanRL", "Tianshou", "TorchRL")]
+
+
+@pytest.mark.parametrize(("host", "algorithm"), ROWS)
+def test_whole_run(record, host, algorithm):
+    """The median of three runs each, taken in turn after one to warm up."""
+    times = {"stock": [], "pyrl": []}
+    for _ in range(4):
+        for name, kept in times.items():
+            np.random.seed(0)  # noqa: NPY002
+            torch.manual_seed(0)
+            steps, run = RUNS[host](name == "pyrl", algorithm)
+            start = time.perf_counter()
+            run()
+            kept.append((time.perf_counter() - start) / steps * 1e6)
+    for name, kept in times.items():
+        record(f"{host} {algorithm}, a step of a whole run", name, statistics.median(kept[1:]))

@@ -1,0 +1,38 @@
+"""Apart from the other hosts, since the stock rows need a torch that TorchRL's extension loads in."""
+
+import functools
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torchrl import data
+
+from pyrl.adapters import torchrl as ours
+
+CAPACITY = 1_000_000
+
+
+@functools.cache
+def full_buffer(name):
+    module = data if name == "stock" else ours
+    try:
+        sampler = module.PrioritizedSampler(CAPACITY, 0.6, 0.4)
+    except RuntimeError:
+        return None
+    buffer = data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(CAPACITY), sampler=sampler)
+    widths = {"obs": 17, "action": 6, "reward": 1, "next_obs": 17, "done": 1}
+    buffer.extend(TensorDict({k: torch.rand(CAPACITY, n) for k, n in widths.items()}, [CAPACITY]))
+    return buffer
+
+
+@pytest.mark.parametrize("name", ["pyrl", "stock"])
+@pytest.mark.parametrize("through", ["sampler", "buffer"])
+def test_prioritized_sample_and_update(timed, through, name):
+    if (buffer := full_buffer(name)) is None:
+        pytest.skip("TorchRL's extension does not load under this torch")
+    errors, sampler, storage = torch.rand(256) + 0.1, buffer.sampler, buffer.storage
+    calls = {
+        "sampler": lambda: sampler.update_priority(sampler.sample(storage, 256)[0], errors),
+        "buffer": lambda: buffer.update_priority(buffer.sample(256)["index"], errors),
+    }
+    timed(f"TorchRL prioritized sample and update, through the {through}", name, calls[through])
