@@ -52,7 +52,7 @@ def timed(benchmark, record):
 
 def pytest_terminal_summary(terminalreporter, config):
     write = terminalreporter.write_line
-    terminalreporter.section(f"microseconds a call, with {_core.simd_level()} kernels")
+    terminalreporter.section(f"microseconds a call, with {_core.simd_level()} CPU kernels")
     write("| Work | pyrl | Peers | Best peer / pyrl |")
     write("|---|---|---|---|")
     for row, costs in RESULTS.items():

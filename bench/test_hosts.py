@@ -20,13 +20,13 @@ from pyrl.adapters import tianshou as our_tianshou
 
 OUR_BUFFERS = {"SB3": sb3.ReplayBuffer, "CleanRL": cleanrl.ReplayBuffer}
 # CleanRL is not an installable library. Its buffer is a copy of SB3's, which stands in for it.
+# A batch size of None times add.
 SB3_ROWS = [
-    ("SB3", "", Workload(), 256),
-    ("SB3", ", batch 32", Workload(), 32),
-    ("CleanRL", "", Workload(), 256),
+    *(("SB3", suffix, Workload(), n) for suffix, n in [("", 256), (", batch 32", 32), ("", None)]),
     ("SB3", ", 3 steps", Workload(n_step=3), 256),
-    ("SB3", ", 64 environments", Workload(envs=64), 256),
-    ("SB3", ", Dict", Workload(dict_obs=True), 256),
+    *(("SB3", ", 64 environments", Workload(envs=64), size) for size in (256, None)),
+    *(("SB3", ", Dict", Workload(dict_obs=True), size) for size in (256, None)),
+    *(("CleanRL", "", Workload(), size) for size in (256, None)),
 ]
 
 
@@ -42,25 +42,28 @@ def sb3_pair(host, work):
 
 
 @pytest.mark.parametrize("name", ["pyrl", "stock"])
-@pytest.mark.parametrize("call", ["sample", "add"])
 @pytest.mark.parametrize(("host", "suffix", "work", "size"), SB3_ROWS, ids=str)
-def test_sb3_and_cleanrl(timed, host, suffix, work, size, call, name):
+def test_sb3_and_cleanrl(timed, host, suffix, work, size, name):
     contestant, pair = sb3_pair(host, work)
-    if call == "sample":
+    if size:
         timed(f"{host} sample{suffix}", name, lambda: pair[name].sample(size))
-    elif size == 256 and work.n_step == 1:
-        steps = random_steps(EPISODE, work.envs, work.dict_obs)
-        rows = itertools.cycle([contestant.add_arguments(steps, t)[0] for t in range(EPISODE)])
-        timed(f"{host} add{suffix}", name, lambda: pair[name].add(*next(rows)))
+        return
+    steps = random_steps(EPISODE, work.envs, work.dict_obs)
+    rows = itertools.cycle([contestant.add_arguments(steps, t)[0] for t in range(EPISODE)])
+    timed(f"{host} add{suffix}", name, lambda: pair[name].add(*next(rows)))
 
 
 @pytest.mark.parametrize("name", ["pyrl", "stock"])
-def test_sb3_pixels(timed, name):
+@pytest.mark.parametrize("call", ["sample 32", "add"])
+def test_sb3_pixels(timed, call, name):
     buffer = fill_sb3(sb3.ReplayBuffer if name == "pyrl" else buffers.ReplayBuffer)
-    timed("SB3 sample 32, Pong", name, lambda: buffer.sample(32))
     frames, zero = np.asarray(buffer.observations[:500]), np.zeros(1)
     pairs = itertools.cycle(list(itertools.pairwise(frames)))
-    timed("SB3 add, Pong", name, lambda: buffer.add(*next(pairs), zero, zero, zero, [{}]))
+    calls = {
+        "sample 32": lambda: buffer.sample(32),
+        "add": lambda: buffer.add(*next(pairs), zero, zero, zero, [{}]),
+    }
+    timed(f"SB3 {call}, Pong", name, calls[call])
 
 
 @pytest.mark.parametrize("name", ["pyrl", "stock"])

@@ -1,4 +1,4 @@
-"""Apart from the other hosts, since the stock rows need a torch that TorchRL's extension loads in."""
+"""On its own, since the stock rows need a torch under which TorchRL's extension loads."""
 
 import functools
 

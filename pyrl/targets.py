@@ -57,6 +57,8 @@ class SoftUpdate:
                 "buffers", _module_slots(target, "_buffers"), _module_slots(source, "_buffers")
             )
 
+        self._plan = self._target_slots, self._source_slots, self._first_buffer
+
     def _pair(self, kind: str, target: dict[str, _Slot], source: dict[str, _Slot]) -> None:
         """Pairs by name where the names agree. A wrapper changes them, and keeps the order."""
         if len(target) != len(source):
@@ -71,9 +73,11 @@ class SoftUpdate:
 
     def __call__(self, tau: float) -> None:
         tau = _checks.fraction("tau", tau)
-        targets, others = _core.blend(
-            self, self._target_slots, self._source_slots, self._first_buffer, tau, get_num_threads()
-        )
+        targets, others = _core.blend(self, tau, get_num_threads())
+        self._finish(targets, others, tau)
+
+    def _finish(self, targets: list[Tensor], others: list[int], tau: float) -> None:
+        """What is left once the kernels have updated all pairs but `others`."""
         # Without this, a graph that saved the old values would give wrong gradients in silence.
         increment_version(targets)
         for index in others:

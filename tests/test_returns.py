@@ -15,19 +15,26 @@ def rollout(steps, envs, dtype=np.float32):
     )
 
 
+def placed(arrays):
+    """On torch's default device, if that is not the CPU."""
+    return arrays if torch.empty(0).is_cpu else [torch.tensor(array) for array in arrays]
+
+
 def assert_close(result, expected, dtype):
+    result = result.numpy(force=True) if torch.is_tensor(result) else result
     assert result.dtype == dtype
     np.testing.assert_allclose(result, expected, rtol=0, atol=100 * np.finfo(dtype).eps)
 
 
 SHAPES = [(37, envs) for envs in [*range(1, 18), 35]] + [(steps, 9) for steps in range(18)]
+SHAPES += [(2100, 1), (11, 2049)]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_gae_matches_its_definition(simd_level, dtype):
+def test_gae_matches_its_definition(every_kernel, dtype):
     for shape in SHAPES:
         arrays = rollout(*shape, dtype)
-        advantage, target = pyrl.gae(*arrays, gamma=0.9, lam=0.8)
+        advantage, target = pyrl.gae(*placed(arrays), gamma=0.9, lam=0.8)
         expected = reference.advantages(*arrays, 0.9, 0.8)
         assert_close(advantage, expected, dtype)
         assert_close(target, expected + arrays[1], dtype)
@@ -35,10 +42,10 @@ def test_gae_matches_its_definition(simd_level, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n_step", "gamma"), [(1, 0.9), (2, 0), (3, 0.9), (10, 1), (10**9, 0.9)])
-def test_n_step_returns_match_their_definition(simd_level, dtype, n_step, gamma):
+def test_n_step_returns_match_their_definition(every_kernel, dtype, n_step, gamma):
     for shape in SHAPES:
         reward, _, *rest = rollout(*shape, dtype)
-        returns = pyrl.n_step_returns(reward, *rest, n_step=n_step, gamma=gamma)
+        returns = pyrl.n_step_returns(*placed([reward, *rest]), n_step=n_step, gamma=gamma)
         assert_close(returns, reference.n_step_returns(reward, *rest, n_step, gamma), dtype)
 
 
@@ -56,12 +63,12 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
     assert pyrl.gae(reward, [0, 0, 0], next_value, *flags, 0.5, 1)[0].tolist() == [6, 1, 16]
 
 
-def test_a_nan_stays_in_its_episode():
-    arrays = [1, np.nan], [0, 0], [0, 0], [False, False], [True, False]
+def test_a_nan_stays_in_its_episode(device):
+    arrays = placed([[1, np.nan], [0, 0], [0, 0], [False, False], [True, False]])
     assert pyrl.gae(*arrays)[0][0] == pyrl.n_step_returns(arrays[0], *arrays[2:])[0] == 1
 
 
-def test_tensors_in_give_tensors_out():
+def test_tensors_in_give_tensors_out(device):
     reward, value, next_value, terminated, truncated = arrays = rollout(20, 3)
     advantage, _ = pyrl.gae(
         reward.astype(np.float64),

@@ -20,7 +20,7 @@ def exactly(actual, expected):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_every_length_matches_lerp_and_writes_no_further(simd_level, dtype):
+def test_every_length_matches_lerp_and_writes_no_further(every_kernel, dtype):
     for length in [*range(70), 300_001]:
         memory, source = torch.randn(length + 2, dtype=dtype), torch.randn(length, dtype=dtype)
         expected = memory.clone()
@@ -31,7 +31,7 @@ def test_every_length_matches_lerp_and_writes_no_further(simd_level, dtype):
 
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("wide_source", [False, True])
-def test_a_16_bit_target_is_a_rounded_float32_one(simd_level, dtype, wide_source):
+def test_a_16_bit_target_is_a_rounded_float32_one(every_kernel, dtype, wide_source):
     every_value = torch.arange(-(2**15), 2**15).short().view(dtype)
     for target in [every_value, *(torch.randn(length).to(dtype) for length in range(70))]:
         source = target.roll(3).to(torch.float32 if wide_source else dtype)
@@ -43,7 +43,7 @@ def test_a_16_bit_target_is_a_rounded_float32_one(simd_level, dtype, wide_source
 
 
 @pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
-def test_a_bfloat16_target_does_not_stall(step):
+def test_a_bfloat16_target_does_not_stall(device, step):
     target, source = torch.ones(8).bfloat16()[::step], torch.full((8 // step,), 1.5).bfloat16()
     update = pyrl.SoftUpdate([target], [source])
     for _ in range(5000):
@@ -64,14 +64,14 @@ def test_the_function_refuses_a_16_bit_target_below_a_copy(dtype):
     assert targets[1].tolist() == [1, 1]
 
 
-def test_tau_1_copies_exactly_and_tau_0_does_nothing():
+def test_tau_1_copies_exactly_and_tau_0_does_nothing(device):
     target, source = torch.tensor([1e30, torch.nan, torch.inf]), torch.tensor([1e-8, 2, -0.0])
     pyrl.soft_update(source, target, 0)
     pyrl.soft_update(target, source, 1)
     exactly(target, torch.tensor([1e-8, 2, -0.0]))
 
 
-def test_buffers_are_copied_even_after_the_modules_change_dtype():
+def test_buffers_are_copied_even_after_the_modules_change_dtype(device):
     source = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
     target = copy.deepcopy(source)
     update = pyrl.SoftUpdate(target, source)
@@ -92,7 +92,7 @@ def test_modules_pair_by_name():
     assert (target["a"].item(), target["b"].item()) == (1, 2)
 
 
-def test_a_tied_weight_moves_once():
+def test_a_tied_weight_moves_once(device):
     target, source = (nn.Sequential(*[nn.Linear(1, 1)] * 2) for _ in range(2))
     target[0].weight.data.fill_(0), source[0].weight.data.fill_(1)
     pyrl.soft_update(target, source, 0.5)
@@ -110,11 +110,21 @@ def test_a_tied_weight_moves_once():
         (torch.zeros(()), torch.zeros(())),
     ],
 )
-def test_any_layout_and_mixed_dtypes(target, source):
-    target, source = torch.randn_like(target), torch.randn_like(source)
+def test_any_layout_and_mixed_dtypes(device, target, source):
+    target, source = (
+        torch.randn_like(target, device=device),
+        torch.randn_like(source, device=device),
+    )
     expected = target.lerp(source.float(), 0.1)
     pyrl.soft_update([target], [source], 0.1)
     assert_close(target, expected)
+
+
+def test_many_tensors_at_once(device):
+    targets, sources = ([torch.randn(50 * length) for length in range(100)] for _ in range(2))
+    expected = [target.lerp(source, 0.1) for target, source in zip(targets, sources, strict=True)]
+    pyrl.soft_update(targets, sources, 0.1)
+    assert_close(targets, expected)
 
 
 SHARED = torch.zeros(4)
@@ -147,7 +157,7 @@ def test_used_up_generators_and_a_bad_tau_are_refused():
         pyrl.soft_update(torch.zeros(1), torch.ones(1), 1.5)
 
 
-def test_a_stale_graph_is_noticed():
+def test_a_stale_graph_is_noticed(device):
     target = nn.Parameter(torch.ones(2))
     loss = (target * target).sum()
     pyrl.soft_update([target], [torch.zeros(2)], 0.5)

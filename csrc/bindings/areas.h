@@ -9,7 +9,9 @@ namespace pyrl {
 void bind_replay(pybind11::module_&);
 void bind_sum_tree(pybind11::module_&);
 void bind_returns(pybind11::module_&);
-void bind_blend(pybind11::module_&);
+void bind_updates(pybind11::module_&);
+void bind_card(pybind11::module_&);
+void bind_card_replay(pybind11::module_&);
 void bind_host_arrays(pybind11::module_&);
 
 }  // namespace pyrl

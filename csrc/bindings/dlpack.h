@@ -29,6 +29,7 @@ struct ExchangeApi {
   uint32_t minor_version;
   const void* unused[4];
   int (*describe)(void* tensor, Tensor* out);
+  int (*current_stream)(int32_t device_type, int32_t device_index, void** out);
 };
 
 }  // namespace pyrl::dlpack

@@ -24,6 +24,8 @@ PYBIND11_MODULE(_core, module) {
   bind_replay(module);
   bind_sum_tree(module);
   bind_returns(module);
-  bind_blend(module);
+  bind_updates(module);
+  bind_card(module);
+  bind_card_replay(module);
   bind_host_arrays(module);
 }

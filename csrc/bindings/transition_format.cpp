@@ -6,23 +6,27 @@
 
 namespace pyrl {
 
-TransitionFormat::TransitionFormat(py::handle observation, py::handle action, py::handle extras)
-    : observation_(observation), action_(action), extras_(extras), row_bytes_(32) {
-  for (const Structure* part : {&observation_, &observation_, &action_, &extras_}) {
-    for (const Field& field : part->fields()) row_bytes_ += field.bytes;
-  }
-}
-
-Schema TransitionFormat::schema() const {
-  Schema schema;
+TransitionFormat::TransitionFormat(py::handle observation, py::handle action, py::handle extras,
+                                   const ReplayOptions& options, bool vector, bool same_step,
+                                   bool allow_same_array)
+    : observation_(observation),
+      action_(action),
+      extras_(extras),
+      options_(checked(options)),
+      vector_(vector),
+      same_step_(same_step),
+      allow_same_array_(allow_same_array) {
   for (const Field& field : observation_.fields()) {
     const size_t frames = field.bytes == 0 || field.shape.empty() ? 1 : field.shape[0];
-    schema.observation.push_back({field.bytes, field.bytes / frames, field.shape.size() <= 1});
+    schema_.observation.push_back({field.bytes, field.bytes / frames, field.shape.size() <= 1});
+    row_bytes_ += 2 * field.bytes;
   }
   for (const Structure* part : {&action_, &extras_}) {
-    for (const Field& field : part->fields()) schema.payload.push_back(field.bytes);
+    for (const Field& field : part->fields()) {
+      schema_.payload.push_back(field.bytes);
+      row_bytes_ += field.bytes;
+    }
   }
-  return schema;
 }
 
 // A column is not taken for a scalar observation: it would let a vector environment of one pass
@@ -31,42 +35,102 @@ static Expected observation_like(const Field& field, Shape lead) {
   return {field.dtype, lead, field.shape, false};
 }
 
-Rows TransitionFormat::read(const StepArguments& step, Shape lead, bool allow_same_array,
-                            Inputs& inputs) const {
-  const size_t fields = observation_.size();
-  auto** const obs = inputs.room<const std::byte*>(2 * fields + action_.size() + extras_.size());
-  auto** const next_obs = obs + fields;
-  auto** const payload = next_obs + fields;
+static int64_t time_steps(py::handle reward) {
+  const View view = Inputs::view(reward, "reward");
+  if (view.shape.empty()) throw py::value_error("reward: extend expects a leading time axis");
+  return view.shape[0];
+}
 
+Rows TransitionFormat::rows_of(const std::byte* const* arrays) const {
+  const std::byte* const* outcome = arrays + array_count() - 3;
+  return {arrays,
+          arrays + observation_.size(),
+          arrays + 2 * observation_.size(),
+          typed<float>(outcome[0]),
+          typed<uint8_t>(outcome[1]),
+          typed<uint8_t>(outcome[2])};
+}
+
+// Calls take(value, expected, label, array, identity) for each array, and returns the steps.
+template <class Take>
+int64_t TransitionFormat::take_all(const StepArguments& step, const std::byte** arrays,
+                                   Inputs& inputs, Take take) const {
+  const int64_t axes[] = {step.has_time_axis ? time_steps(step.reward) : 1, options_.lanes};
+  const Shape lead(axes + !step.has_time_axis, axes + 1 + vector_);
+
+  const size_t fields = observation_.size();
   const py::handle* before = observation_.flatten(step.obs, "obs", inputs);
   const py::handle* after = observation_.flatten(step.next_obs, "next_obs", inputs);
   for (size_t f = 0; f < fields; ++f) {
     const Field& field = observation_.fields()[f];
     const Expected expected = observation_like(field, lead);
     const void *first, *second;
-    obs[f] = inputs.take(before[f], expected, {"obs", field.path}, &first);
-    next_obs[f] = inputs.take(after[f], expected, {"next_obs", field.path}, &second);
-    if (first && first == second && !allow_same_array)
+    take(before[f], expected, {"obs", field.path}, arrays[f], &first);
+    take(after[f], expected, {"next_obs", field.path}, arrays[fields + f], &second);
+    if (first && first == second && !allow_same_array_)
       throw py::value_error(text("obs", field.path, " and next_obs", field.path,
                                  " are the same array. An environment that reuses its array "
                                  "overwrites obs: copy obs before stepping"));
   }
 
-  const std::byte** out = payload;
+  arrays += 2 * fields;
   const auto take_payload = [&](const Structure& part, py::handle value, const char* argument) {
     const py::handle* objects = part.flatten(value, argument, inputs);
     for (const Field& field : part.fields())
-      *out++ = inputs.take(*objects++, {field.dtype, lead, field.shape}, {argument, field.path});
+      take(*objects++, {field.dtype, lead, field.shape}, {argument, field.path}, *arrays++,
+           nullptr);
   };
   take_payload(action_, step.action, "action");
   take_payload(extras_, step.extras, "extras");
+  take(step.reward, {DType::kFloat32, lead}, "reward", arrays[0], nullptr);
+  take(step.terminated, {DType::kBool, lead}, "terminated", arrays[1], nullptr);
+  take(step.truncated, {DType::kBool, lead}, "truncated", arrays[2], nullptr);
+  return axes[0];
+}
 
-  return {obs,
-          next_obs,
-          payload,
-          inputs.take_as<float>(step.reward, {DType::kFloat32, lead}, "reward"),
-          inputs.take_as<uint8_t>(step.terminated, {DType::kBool, lead}, "terminated"),
-          inputs.take_as<uint8_t>(step.truncated, {DType::kBool, lead}, "truncated")};
+int64_t TransitionFormat::take_on_host(const StepArguments& step, const std::byte** arrays,
+                                       Inputs& inputs) const {
+  const int64_t steps = take_all(
+      step, arrays, inputs,
+      [&](py::handle value, const Expected& expected, const Label& label, const std::byte*& array,
+          const void** identity) { array = inputs.take(value, expected, label, identity); });
+  if (same_step_) {
+    const bool as_given = step.has_time_axis || step.info.is_none();
+    use_final_observations(arrays, as_given ? step.info : py::make_tuple(step.info), steps, inputs);
+  }
+  return steps;
+}
+
+TransitionFormat::Steps TransitionFormat::read(const StepArguments& step, Inputs& inputs) const {
+  auto** const arrays = inputs.room<const std::byte*>(array_count());
+  const int64_t steps = take_on_host(step, arrays, inputs);
+  return {rows_of(arrays), steps};
+}
+
+TransitionFormat::Steps TransitionFormat::read(const StepArguments& step,
+                                               CardInputs& inputs) const {
+  auto** const arrays = inputs.host().room<const std::byte*>(array_count());
+  int64_t steps;
+  if (same_step_) {
+    // Gymnasium keeps final observations in a host array, so the step is put together there.
+    steps = take_on_host(step, arrays, inputs.host());
+    const std::byte** array = arrays;
+    const auto send = [&](size_t bytes) {
+      inputs.send(*array, steps * options_.lanes * bytes, *array);
+      ++array;
+    };
+    for (const Structure* part : {&observation_, &observation_, &action_, &extras_}) {
+      for (const Field& field : part->fields()) send(field.bytes);
+    }
+    for (const size_t bytes : {sizeof(float), sizeof(bool), sizeof(bool)}) send(bytes);
+  } else {
+    steps = take_all(
+        step, arrays, inputs.host(),
+        [&](py::handle value, const Expected& expected, const Label& label, const std::byte*& array,
+            const void** identity) { inputs.take(value, expected, label, array, identity); });
+  }
+  const uint8_t* misfit = inputs.finish();
+  return {rows_of(arrays), steps, misfit};
 }
 
 static py::object final_observation(py::handle infos, int64_t step, int64_t lane) {
@@ -81,14 +145,17 @@ static py::object final_observation(py::handle infos, int64_t step, int64_t lane
                              "] is missing; does the environment use SameStep autoreset?"));
 }
 
-void TransitionFormat::use_final_observations(Rows& rows, py::handle infos, int64_t steps,
-                                              int64_t lanes, Inputs& inputs) const {
+// Where an episode ended, replaces next_obs by infos[step]["final_obs"][lane].
+void TransitionFormat::use_final_observations(const std::byte** arrays, py::handle infos,
+                                              int64_t steps, Inputs& inputs) const {
   if (infos.is_none())
     throw py::value_error(
         "info: SameStep autoreset needs info=info, which holds the final observation");
   if (int64_t(py::len(infos)) != steps || PyDict_Check(infos.ptr()))
     throw py::value_error(text("info: expected a list of ", steps, " dicts, one for each step"));
   const std::vector<Field>& fields = observation_.fields();
+  const Rows rows = rows_of(arrays);
+  const int64_t lanes = options_.lanes;
   std::byte** copies = nullptr;
   for (int64_t row = 0; row < steps * lanes; ++row) {
     if (!rows.terminated[row] && !rows.truncated[row]) continue;
@@ -97,8 +164,8 @@ void TransitionFormat::use_final_observations(Rows& rows, py::handle infos, int6
       for (size_t f = 0; f < fields.size(); ++f) {
         copies[f] = inputs.room<std::byte>(steps * lanes * fields[f].bytes);
         std::memcpy(copies[f], rows.next_obs[f], steps * lanes * fields[f].bytes);
+        arrays[fields.size() + f] = copies[f];
       }
-      rows.next_obs = copies;
     }
     constexpr const char* name = "info['final_obs']";
     Inputs own;
@@ -111,52 +178,6 @@ void TransitionFormat::use_final_observations(Rows& rows, py::handle infos, int6
       std::memcpy(copies[f] + row * field.bytes, bytes, field.bytes);
     }
   }
-}
-
-TransitionFormat::Batch::Batch(const TransitionFormat& format, int64_t count, bool with_length)
-    : format_(format) {
-  const size_t fields = format.observation_.size();
-  const size_t total = 2 * fields + format.action_.size() + format.extras_.size() + 6;
-  objects_.reserve(total);
-  data_.reserve(total);
-  const auto add = [&](DType type, Shape shape = {}) {
-    py::array array = new_array(type, {&count, 1}, shape);
-    data_.push_back(data_of<std::byte>(array));
-    objects_.push_back(std::move(array));
-    return data_.back();
-  };
-  for (const Structure* part :
-       {&format.observation_, &format.observation_, &format.action_, &format.extras_}) {
-    for (const Field& field : part->fields()) add(field.dtype, field.shape);
-  }
-  arrays_ = {data_.data(),
-             data_.data() + fields,
-             data_.data() + 2 * fields,
-             reinterpret_cast<float*>(add(DType::kFloat32)),
-             reinterpret_cast<float*>(add(DType::kFloat32)),
-             reinterpret_cast<uint8_t*>(add(DType::kBool)),
-             reinterpret_cast<float*>(add(DType::kFloat32)),
-             reinterpret_cast<int64_t*>(add(DType::kInt64)),
-             with_length ? reinterpret_cast<int64_t*>(add(DType::kInt64)) : nullptr};
-}
-
-py::tuple TransitionFormat::Batch::finish(py::handle deliver) {
-  if (!deliver.is_none()) {
-    for (py::object& object : objects_) {
-      object = py::reinterpret_steal<py::object>(PyObject_CallOneArg(deliver.ptr(), object.ptr()));
-      if (!object) throw py::error_already_set();
-    }
-  }
-  py::object* next = objects_.data();
-  const py::object obs = format_.observation_.nest(next);
-  const py::object next_obs = format_.observation_.nest(next);
-  const py::object action = format_.action_.nest(next);
-  const py::object extras = format_.extras_.nest(next);
-  const auto pack = [&](const auto&... length) {
-    return py::make_tuple(obs, action, next[0], next_obs, next[1], next[2], next[3], next[4],
-                          extras, length...);
-  };
-  return arrays_.length ? py::tuple(pack(next[5])) : py::tuple(pack());
 }
 
 }  // namespace pyrl

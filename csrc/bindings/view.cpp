@@ -78,6 +78,25 @@ bool View::is_contiguous() const {
   return true;
 }
 
+bool is_dense(const View& view) {
+  if (view.is_contiguous()) return true;
+  int64_t filled = 1;
+  for (size_t round = 0; round < view.shape.size(); ++round) {
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.strides[axis] == filled) filled *= view.shape[axis];
+    }
+  }
+  return filled == view.count();
+}
+
+bool same_layout(const View& a, const View& b) {
+  if (a.device != b.device || !std::ranges::equal(a.shape, b.shape)) return false;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
 bool is_array(py::handle value) { return npy_api::get().PyArray_Check_(value.ptr()); }
 
 View view_array(py::handle array) {
@@ -136,17 +155,26 @@ View view_tensor(py::handle tensor) {
   return view;
 }
 
-py::array new_array(DType type, Shape lead, Shape shape, void* memory, py::handle owner) {
+void* current_stream(int device) {
+  if (!exchange_api) {
+    const py::object stream = py::module_::import("torch.cuda").attr("current_stream")(device);
+    return reinterpret_cast<void*>(stream.attr("cuda_stream").cast<uintptr_t>());
+  }
+  void* stream;
+  if (exchange_api->current_stream(dlpack::kCuda, device, &stream) != 0)
+    throw py::error_already_set();
+  return stream;
+}
+
+py::array new_array(DType type, Shape lead, Shape shape) {
   if (lead.size() + shape.size() > kMaxAxes) throw py::value_error("an array has too many axes");
   py::ssize_t lengths[kMaxAxes];
   std::ranges::copy(shape, std::ranges::copy(lead, lengths).out);
   const npy_api& api = npy_api::get();
   PyObject* array = api.PyArray_NewFromDescr_(
       api.PyArray_Type_, api.PyArray_DescrFromType_(kNumpyTypes[int(type)]),
-      int(lead.size() + shape.size()), lengths, nullptr, memory,
-      memory ? npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+      int(lead.size() + shape.size()), lengths, nullptr, nullptr, 0, nullptr);
   if (!array) throw py::error_already_set();
-  if (memory) api.PyArray_SetBaseObject_(array, owner.inc_ref().ptr());
   return py::reinterpret_steal<py::array>(array);
 }
 

@@ -63,6 +63,11 @@ struct View {
   bool is_contiguous() const;
 };
 
+// Whether the values fill one run of memory, in any order of axes (channels_last, say).
+bool is_dense(const View&);
+// Whether the two have one device, shape and order in memory.
+bool same_layout(const View&, const View&);
+
 bool is_array(py::handle);
 // Never imports torch.
 bool is_tensor(py::handle);
@@ -70,10 +75,11 @@ View view_array(py::handle array);
 // Needs is_tensor(). Throws torch's own error for a sparse or meta tensor.
 View view_tensor(py::handle tensor);
 
-// An uninitialised NumPy array of shape lead + shape. With `memory`, a view of it that keeps
-// `owner` alive.
-py::array new_array(DType, Shape lead, Shape shape = {}, void* memory = nullptr,
-                    py::handle owner = {});
+// Torch's current stream on a CUDA device. Needs an earlier is_tensor() that found torch.
+void* current_stream(int device);
+
+// An uninitialised NumPy array of shape lead + shape.
+py::array new_array(DType, Shape lead, Shape shape = {});
 
 // The first value of an array that new_array() made.
 template <class T>

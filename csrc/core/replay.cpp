@@ -49,6 +49,12 @@ void Replay::reserve(int64_t steps, int64_t positions) {
     final_obs_ = Block(options_.lanes, obs_bytes_ + 1);
 }
 
+const std::byte* Replay::final_obs(int64_t lane, size_t field) const {
+  const std::byte* bytes = final_obs(lane);
+  for (size_t f = 0; f < field; ++f) bytes += storage_.schema().observation[f].bytes;
+  return bytes;
+}
+
 // The reset row starts from the final observation. Any other obs shows that the caller reset the
 // environment, and the row is a real transition.
 bool Replay::is_reset_row(int64_t lane, const Rows& rows, int64_t row) const {
@@ -133,11 +139,8 @@ void Replay::draw_by_priority(Place* places, int64_t count, double beta, float* 
   const auto values = scratch<double>(count);
   const auto leaves = scratch<int64_t>(count);
   const bool stratified = options_.priority->stratified;
-  const double stratum = stratified ? total / double(count) : total;
-  for (int64_t i = 0; i < count; ++i) {
-    const double unit = random_unit(random_bits(skip_ahead(generator_, i + 1)));
-    values[i] = (double(stratified ? i : 0) + unit) * stratum;
-  }
+  for (int64_t i = 0; i < count; ++i)
+    values[i] = drawn_mass(random_bits(skip_ahead(generator_, i + 1)), i, count, total, stratified);
   generator_ = skip_ahead(generator_, count);
   tree_.find(values.get(), leaves.get(), count);
 

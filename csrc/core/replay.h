@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "core/contents.h"
 #include "core/storage.h"
 #include "core/sum_tree.h"
 
@@ -34,7 +35,7 @@ const ReplayOptions& checked(const ReplayOptions&);
 //
 // The step that a lane numbers s has the id s * lanes + lane, and the transition at position p of
 // a lane has the tree leaf p * lanes + lane.
-class Replay {
+class Replay final : public Contents {
  public:
   Replay(Schema, const ReplayOptions&, uint64_t seed);
 
@@ -61,6 +62,23 @@ class Replay {
 
  private:
   friend class Snapshot;
+
+  uint64_t generator() const override { return generator_; }
+  double largest_priority() const override { return largest_priority_; }
+  Lane lane(int64_t lane) const override { return storage_.lane(lane); }
+  bool reset_due(int64_t lane) const override { return reset_due_[lane]; }
+  const std::byte* final_obs(int64_t lane, size_t field) const override;
+  StepHead head(Place place) const override { return storage_.head(place); }
+  const std::byte* obs(Place place, size_t f) const override { return storage_.obs(place, f); }
+  const std::byte* next_obs(Place place, size_t f) const override {
+    return storage_.next_obs(place, f);
+  }
+  const std::byte* payload(Place place, size_t f) const override {
+    return storage_.payload(place, f);
+  }
+  double priority(Place place) const override {
+    return tree_.leaf(place.position * options_.lanes + place.lane);
+  }
 
   void reserve(int64_t steps, int64_t positions = 0);
   std::byte* final_obs(int64_t lane) const { return final_obs_.data() + lane * obs_bytes_; }

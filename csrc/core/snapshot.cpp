@@ -58,19 +58,18 @@ int64_t oldest_position(const Lane& lane, int64_t capacity) {
   return lane.size == capacity ? lane.head : 0;
 }
 
-void save_step(const Storage& storage, Place place, bool first, Writer& out) {
-  const StepHead head = storage.head(place);
+void save_step(const Schema& schema, const Contents& contents, Place place, const Place* previous,
+               Writer& out) {
+  const StepHead head = contents.head(place);
   out.put(head.flags);
   out.put(head.reward);
-  const Schema& schema = storage.schema();
   for (size_t f = 0; f < schema.payload.size(); ++f)
-    out.put_bytes(storage.payload(place, f), schema.payload[f]);
-  const Place previous{place.lane, position_before(place.position, storage.lane_capacity())};
+    out.put_bytes(contents.payload(place, f), schema.payload[f]);
   for (size_t f = 0; f < schema.observation.size(); ++f) {
     const ObservationField& field = schema.observation[f];
-    const std::byte *obs = storage.obs(place, f), *next_obs = storage.next_obs(place, f);
+    const std::byte *obs = contents.obs(place, f), *next_obs = contents.next_obs(place, f);
     const bool repeats =
-        !first && std::memcmp(obs, storage.next_obs(previous, f), field.bytes) == 0;
+        previous && std::memcmp(obs, contents.next_obs(*previous, f), field.bytes) == 0;
     const bool shifted = is_shifted(field, obs, next_obs);
     out.put(uint8_t((repeats ? kObsRepeats : 0) | (shifted ? kNextShifted : 0)));
     if (!repeats) out.put_bytes(obs, field.bytes);
@@ -119,25 +118,26 @@ class Snapshot::Reader {
   std::span<const std::byte> block_;
 };
 
-void Snapshot::save(const Replay& replay, const Write& write) {
-  const Storage& storage = replay.storage_;
-  const int64_t lanes = storage.lanes(), capacity = storage.lane_capacity();
+void Snapshot::save(const Schema& schema, const ReplayOptions& options, const Contents& contents,
+                    const Write& write) {
   Writer out(write);
-  out.put(replay.generator_);
-  out.put(replay.largest_priority_);
-  for (int64_t index = 0; index < lanes; ++index) {
-    const Lane& lane = storage.lane(index);
+  out.put(contents.generator());
+  out.put(contents.largest_priority());
+  for (int64_t index = 0; index < options.lanes; ++index) {
+    const Lane lane = contents.lane(index);
     for (int64_t value : {lane.issued, lane.size, lane.head}) out.put(value);
-    out.put(replay.reset_due_[index]);
+    out.put(uint8_t(contents.reset_due(index)));
   }
-  for (int64_t index = 0; index < lanes; ++index) {
-    if (replay.reset_due_[index]) out.put_bytes(replay.final_obs(index), replay.obs_bytes_);
-    const Lane& lane = storage.lane(index);
-    Place place{index, oldest_position(lane, capacity)};
+  for (int64_t index = 0; index < options.lanes; ++index) {
+    for (size_t f = 0; contents.reset_due(index) && f < schema.observation.size(); ++f)
+      out.put_bytes(contents.final_obs(index, f), schema.observation[f].bytes);
+    const Lane lane = contents.lane(index);
+    Place place{index, oldest_position(lane, options.lane_capacity)}, previous = place;
     for (int64_t step = 0; step < lane.size; ++step) {
-      save_step(storage, place, step == 0, out);
-      if (replay.options_.priority) out.put(replay.tree_.leaf(place.position * lanes + index));
-      place.position = position_after(place.position, capacity);
+      save_step(schema, contents, place, step > 0 ? &previous : nullptr, out);
+      if (options.priority) out.put(contents.priority(place));
+      previous = place;
+      place.position = position_after(place.position, options.lane_capacity);
     }
   }
   out.flush();
@@ -206,11 +206,11 @@ void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reade
   }
 }
 
-Replay Snapshot::load(const Replay& like, const Read& read, uint64_t bytes_at_most) {
-  const Schema& schema = like.storage_.schema();
-  const int64_t capacity = like.options_.lane_capacity;
+Replay Snapshot::load(const Schema& schema, const ReplayOptions& options, const Read& read,
+                      uint64_t bytes_at_most) {
+  const int64_t capacity = options.lane_capacity;
   Reader in(read);
-  Replay replay(schema, like.options_, in.take<uint64_t>());
+  Replay replay(schema, options, in.take<uint64_t>());
   replay.largest_priority_ = in.take<double>();
   require(is_priority(replay.largest_priority_), "its largest priority is out of range");
 
@@ -223,10 +223,10 @@ Replay Snapshot::load(const Replay& like, const Read& read, uint64_t bytes_at_mo
     const Lane lane{in.take<int64_t>(), in.take<int64_t>(), in.take<int64_t>()};
     reset_due = in.take<uint8_t>();
     require(lane.size >= 0 && lane.size <= capacity && lane.issued >= lane.size &&
-                lane.issued <= (int64_t{1} << 62) / like.options_.lanes &&
+                lane.issued <= (int64_t{1} << 62) / options.lanes &&
                 (lane.size == capacity ? lane.head >= 0 && lane.head < capacity
                                        : lane.head == lane.size) &&
-                reset_due <= like.options_.drop_reset_rows,
+                reset_due <= options.drop_reset_rows,
             "an environment's counters are impossible");
     bytes_at_least +=
         double(lane.size) * step_bytes + double(replay.obs_bytes_) * (reset_due + (lane.size > 0));
@@ -235,10 +235,10 @@ Replay Snapshot::load(const Replay& like, const Read& read, uint64_t bytes_at_mo
     lanes.push_back(lane);
   }
   require(bytes_at_least <= double(bytes_at_most), "it claims more data than the file holds");
-  require(longest / 2 * like.options_.lanes <= total, "its environments differ too much in length");
+  require(longest / 2 * options.lanes <= total, "its environments differ too much in length");
 
   if (bytes_at_least > 0) replay.reserve(0, longest);
-  for (int64_t index = 0; index < like.options_.lanes; ++index) {
+  for (int64_t index = 0; index < options.lanes; ++index) {
     if (replay.reset_due_[index]) in.take_bytes(replay.final_obs(index), replay.obs_bytes_);
     load_lane(replay, index, lanes[index], in);
   }

@@ -18,11 +18,11 @@ class Snapshot {
   // Gives the next block, valid until the next call; an empty one ends the stream.
   using Read = std::function<std::span<const std::byte>()>;
 
-  static void save(const Replay&, const Write&);
+  static void save(const Schema&, const ReplayOptions&, const Contents&, const Write&);
 
-  // Builds a buffer with the schema and options of `like`. The stream is not trusted: it throws
+  // Builds a buffer from a stream. The stream is not trusted: it throws
   // std::invalid_argument if it is inconsistent or claims more than `bytes_at_most`.
-  static Replay load(const Replay& like, const Read&, uint64_t bytes_at_most);
+  static Replay load(const Schema&, const ReplayOptions&, const Read&, uint64_t bytes_at_most);
 
  private:
   class Reader;

@@ -3,8 +3,8 @@
 // nothing and keep no state.
 #pragma once
 
+#include "logic/adam.h"
 #include "logic/backup.h"
-#include "logic/blend.h"
 #include "logic/tree.h"
 
 namespace pyrl {
@@ -25,6 +25,8 @@ struct Kernels {
   // 1e-12. Non-zero arguments and results are held within float64's normal range.
   void (*power)(double* values, double exponent, int64_t count);
   void (*blend)(const BlendSpan&, int64_t begin, int64_t end, double tau);
+  void (*adam)(const AdamSpan&, int64_t begin, int64_t end, float clip, float tau);
+  double (*sum_of_squares)(const float* values, int64_t count);
   ReturnKernels<float> returns32;
   ReturnKernels<double> returns64;
 };

@@ -3,12 +3,9 @@
 #include "kernels/kernels.h"
 #include "kernels/power.h"
 #include "kernels/returns.h"
+#include "kernels/updates.h"
 
 namespace pyrl {
-
-static void blend(const BlendSpan& span, int64_t begin, int64_t end, double tau) {
-  blend_range(span, begin, end, 1, tau);
-}
 
 extern const Kernels PYRL_LEVEL_TABLE;
 const Kernels PYRL_LEVEL_TABLE = {
@@ -16,6 +13,8 @@ const Kernels PYRL_LEVEL_TABLE = {
     find_leaves,
     power,
     blend,
+    adam,
+    sum_of_squares,
     {n_step_returns<float>, gae<float>},
     {n_step_returns<double>, gae<double>},
 };

@@ -19,6 +19,13 @@ PYRL_LOGIC uint64_t random_bits(uint64_t state) {
 // Uniform on [0, 1).
 PYRL_LOGIC double random_unit(uint64_t bits) { return double(int64_t(bits >> 11)) * 0x1p-53; }
 
+// Draw `index` of `count` from a total mass: from its own equal share of it, if stratified.
+PYRL_LOGIC double drawn_mass(uint64_t bits, int64_t index, int64_t count, double total,
+                             bool stratified) {
+  return (double(stratified ? index : 0) + random_unit(bits)) *
+         (stratified ? total / double(count) : total);
+}
+
 // Uniform on [0, bound). The unused part of `bits` is left in it for a second draw.
 PYRL_LOGIC int64_t random_below(uint64_t& bits, int64_t bound) {
   const unsigned __int128 product = static_cast<unsigned __int128>(bits) * uint64_t(bound);

@@ -31,6 +31,10 @@ def _action_field(space: Any) -> Field:
     return Field(found.shape, np.dtype(np.float32) if found.dtype == np.float64 else found.dtype)
 
 
+def _new_core(settings: Settings, seed: int = 0) -> _core.Replay:
+    return _core.Replay(settings.to_core(allow_same_array=True), seed)
+
+
 class RowBuffer:
     _priorities: Priorities | None = None
 
@@ -74,7 +78,7 @@ class RowBuffer:
         self._settings.warn_if_too_large(stacklevel=2)
         # The host seeds NumPy's global generator. Only prioritized draws use the core's own.
         seed = int(np.random.randint(2**62)) if self._priorities else 0  # noqa: NPY002
-        self._core = self._settings.new_core(seed, allow_same_array=True)
+        self._core = _new_core(self._settings, seed)
         self._rows_added = 0
         self._no_timeouts = np.zeros(self.n_envs, bool)
 
@@ -251,4 +255,4 @@ class RowBuffer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         file = io.BytesIO(state["_core"])
-        self._settings, _, self._core = snapshot.read(file, allow_same_array=True)
+        self._settings, _, self._core = snapshot.read(file, _new_core)

@@ -27,7 +27,7 @@ __all__ = [
 
 
 def _take(value: Any, indices: Any) -> Any:
-    if type(value) is Batch:
+    if isinstance(value, Batch):
         taken = Batch.__new__(Batch)
         vars(taken).update({key: _take(part, indices) for key, part in vars(value).items()})
         return taken

@@ -29,5 +29,8 @@ def load(
     from pyrl.training import checkpoint, run_folder
 
     path = Path(path).expanduser()
-    saved = checkpoint.read(path / run_folder.CHECKPOINT if path.is_dir() else path)
-    return agent_class(saved.header["algorithm"])._restore(saved, env, device, networks)
+    with _archive.reading(path / run_folder.CHECKPOINT if path.is_dir() else path) as file:
+        header, tensors = checkpoint.read(file)
+        agent = agent_class(header["algorithm"])._rebuilt(header, env, device, networks)
+        agent._restore(header, tensors, file)
+    return agent

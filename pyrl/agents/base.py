@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, Self, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -52,12 +52,22 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
     def _new_seed(self) -> int:
         return int(self._random.integers(2**30))
 
+    def _buffer_suits_the_card(self) -> bool:
+        """The card takes all its memory at once and shares no frames, so a large buffer stays here."""
+        observation = schema.from_space("observation_space", self.observation_space)
+        row = [observation, observation, schema.from_space("action_space", self.action_space)]
+        needed = self.config.buffer_size * schema.least_bytes(row, may_share_frames=False)
+        return (
+            self.device.type == "cuda" and needed <= 2**30 and len(list(schema.fields(row))) <= 32
+        )
+
     def _new_buffer(self) -> ReplayBuffer:
         config, envs = self.config, self._collector.envs
         shared = {
             "n_step": config.n_step,
             "gamma": config.gamma,
             "device": self.device,
+            "storage_device": self.device if self._buffer_suits_the_card() else None,
             "seed": self._new_seed(),
         }
         if config.prioritized:
@@ -193,13 +203,13 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
             "updates": self.updates,
             "random": self._random.bit_generator.state,
         }
-        checkpoint.write(path, checkpoint.Checkpoint(header, tensors, self.buffer))
+        checkpoint.write(path, header, tensors, self.buffer)
 
     @classmethod
-    def _restore(
-        cls, saved: checkpoint.Checkpoint, env: Any, device: Any, networks: dict[str, Any]
+    def _rebuilt(
+        cls, header: dict[str, Any], env: Any, device: Any, networks: dict[str, Any]
     ) -> Self:
-        header = saved.header
+        """A new agent with a checkpoint's settings."""
         # Gymnasium would import the module named before a colon, which a file must not cause.
         if env is None and (header["env"] is None or ":" in header["env"]):
             raise ValueError("env: this agent was built from your own environment; pass it again")
@@ -209,8 +219,14 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
                 f"and load was given {list(networks)}"
             )
         options = header["config"] | {"device": device} | networks
-        agent = cls(header["env"] if env is None else env, **options)
-        kept, fresh = saved.buffer._settings, agent.buffer._settings
+        return cls(header["env"] if env is None else env, **options)
+
+    def _restore(
+        self, header: dict[str, Any], tensors: dict[str, Tensor], snapshot: BinaryIO
+    ) -> None:
+        fresh = self.buffer._settings
+        self.buffer = ReplayBuffer._read(snapshot, self.buffer._placement)
+        kept = self.buffer._settings
         for name in ("observation", "action", "autoreset_mode"):
             if getattr(kept, name) != getattr(fresh, name):
                 raise ValueError(
@@ -218,11 +234,8 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
                     f"got {getattr(fresh, name)}"
                 )
         try:
-            checkpoint.restore(agent._parts(), saved.tensors)
+            checkpoint.restore(self._parts(), tensors)
         except RuntimeError as error:
             raise ValueError(f"the saved weights do not fit the env or network: {error}") from error
-        agent.buffer = saved.buffer
-        agent.buffer._use_device(agent.device)
-        agent._collector.steps, agent.updates = header["steps"], header["updates"]
-        agent._random.bit_generator.state = header["random"]
-        return agent
+        self._collector.steps, self.updates = header["steps"], header["updates"]
+        self._random.bit_generator.state = header["random"]

@@ -13,6 +13,7 @@ from pyrl import losses
 from pyrl._checks import flag, fraction
 from pyrl.agents.base import OffPolicyAgent
 from pyrl.nn.q_network import QNetwork
+from pyrl.optim import Adam
 from pyrl.replay import Batch
 from pyrl.targets import SoftUpdate
 from pyrl.training.checkpoint import Part
@@ -60,8 +61,9 @@ class DQN(OffPolicyAgent[DQNConfig]):
         self.network = network.to(self.device).eval()
         self.target_network = copy.deepcopy(self.network).requires_grad_(False)
         self._move_target = SoftUpdate(self.target_network, self.network)
-        self._parameters = list(self.network.parameters())
-        self.optimizer = torch.optim.Adam(self._parameters, lr=config.learning_rate, fused=True)
+        self.optimizer = Adam(
+            self.network.parameters(), config.learning_rate, max_grad_norm=config.max_grad_norm
+        )
 
     def _parts(self) -> dict[str, Part]:
         return {"network": self.network, "target": self.target_network, "adam": self.optimizer}
@@ -101,12 +103,11 @@ class DQN(OffPolicyAgent[DQNConfig]):
 
         self.optimizer.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(self._parameters, config.max_grad_norm)
         scale = linear(1.0, config.learning_rate_floor, progress)
         self.optimizer.param_groups[0]["lr"] = config.learning_rate * scale
-        self.optimizer.step()
-
         self.updates += 1
-        if self.updates % config.target_every == 0:
-            self._move_target(config.tau)
+        if self.updates % config.target_every:
+            self.optimizer.step()
+        else:
+            self.optimizer.step(target=self._move_target, tau=config.tau)
         return loss.detach(), error.detach()

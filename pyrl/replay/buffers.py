@@ -5,9 +5,9 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 
 from pyrl import _archive, _checks, _core
-from pyrl._devices import checked_device, delivery_to
 from pyrl.replay import autoreset, schema, snapshot
 from pyrl.replay.batch import Batch
+from pyrl.replay.placement import Placement
 from pyrl.replay.settings import Priorities, Settings
 
 
@@ -21,6 +21,7 @@ class ReplayBuffer:
         n_step: The longest window that a sampled reward sums over.
         extras: More fields, as `{name: (shape, dtype)}`; `add` takes them by keyword.
         device: Makes batches torch tensors there, in place of NumPy arrays.
+        storage_device: A CUDA device keeps the whole buffer, and the batches, on that card.
     """
 
     _priorities: Priorities | None = None
@@ -38,6 +39,7 @@ class ReplayBuffer:
         gamma: float = 0.99,
         extras: Mapping[str, tuple[Any, Any]] | None = None,
         device: Any = None,
+        storage_device: Any = None,
         seed: int | None = None,
     ) -> None:
         self._settings = Settings(
@@ -53,13 +55,11 @@ class ReplayBuffer:
         )
         entropy = None if seed is None else _checks.whole("seed", seed, least=0, most=2**128)
         state = np.random.SeedSequence(entropy).generate_state(1, np.uint64)
-        self._core = self._settings.new_core(int(state[0]))
-        self._use_device(device)
-        self._settings.warn_if_too_large(stacklevel=3 if self._priorities else 2)
-
-    def _use_device(self, device: Any) -> None:
-        self._device = None if device is None else checked_device(device)
-        self._deliver = None if self._device is None else delivery_to(self._device)
+        self._placement = Placement(device, storage_device)
+        self._deliver = self._placement.delivery()
+        self._core = self._placement.new_core(self._settings, int(state[0]))
+        if self._placement.card is None:
+            self._settings.warn_if_too_large(stacklevel=3 if self._priorities else 2)
 
     @classmethod
     def from_env(cls, env: Any, capacity: int | float, **options: Any) -> Self:
@@ -118,6 +118,13 @@ class ReplayBuffer:
         """Drops every transition and frees its memory. Ids go on counting."""
         self._core.clear()
 
+    def check(self) -> None:
+        """Waits for the card, and raises the first error that it found since the last check.
+
+        `len` and `save` do the same. A buffer on the host raises its errors at once instead.
+        """
+        self._core.check()
+
     def __len__(self) -> int:
         return self._core.size()
 
@@ -145,10 +152,17 @@ class ReplayBuffer:
 
     @property
     def device(self) -> Any:
-        return self._device
+        return self._placement.device
+
+    @property
+    def storage_device(self) -> Any:
+        """The card that holds the transitions, or None for the host."""
+        return self._placement.card
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} with {len(self):,} of {self.capacity:,} transitions>"
+        """Asks the card nothing, since that could raise."""
+        held = f"on {self.storage_device} for" if self.storage_device else f"with {len(self):,} of"
+        return f"<{type(self).__name__} {held} {self.capacity:,} transitions>"
 
     def save(self, path: _archive.FilePath) -> None:
         """Writes a snapshot. A file already at `path` stays until the new one is on disk."""
@@ -156,23 +170,25 @@ class ReplayBuffer:
             self._write(file)
 
     @classmethod
-    def load(cls, path: _archive.FilePath, *, device: Any = None) -> "ReplayBuffer":
+    def load(
+        cls, path: _archive.FilePath, *, device: Any = None, storage_device: Any = None
+    ) -> "ReplayBuffer":
         """The saved buffer, prioritized if it was. It gives the batches it would have given."""
-        device = None if device is None else checked_device(device)
+        placement = Placement(device, storage_device)
         with _archive.reading(path) as file:
-            return cls._read(file, device)
+            return cls._read(file, placement)
 
     def _write(self, file: BinaryIO) -> None:
         snapshot.write(file, self._settings, self._beta, self._core)
 
     @classmethod
-    def _read(cls, file: BinaryIO, device: Any) -> "ReplayBuffer":
-        settings, beta, core = snapshot.read(file)
+    def _read(cls, file: BinaryIO, placement: Placement) -> "ReplayBuffer":
+        settings, beta, core = snapshot.read(file, placement.new_core)
         saved = PrioritizedReplayBuffer if settings.priorities else ReplayBuffer
         same_kind = issubclass(cls, PrioritizedReplayBuffer) == bool(settings.priorities)
         buffer = object.__new__(cls if same_kind else saved)
         buffer._settings, buffer._beta, buffer._core = settings, beta, core
-        buffer._use_device(device)
+        buffer._placement, buffer._deliver = placement, placement.delivery()
         return buffer
 
     def __getstate__(self) -> dict[str, Any]:
@@ -183,7 +199,7 @@ class ReplayBuffer:
         return kept | {"_core": file.getvalue()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        restored = self._read(io.BytesIO(state["_core"]), state["_device"])
+        restored = self._read(io.BytesIO(state["_core"]), state["_placement"])
         vars(self).update(state | vars(restored))
 
 

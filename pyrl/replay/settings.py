@@ -64,8 +64,8 @@ class Settings:
     def capacity_per_env(self) -> int:
         return self.capacity // (self.num_envs or 1)
 
-    def new_core(self, seed: int, *, allow_same_array: bool = False) -> _core.Replay:
-        return _core.Replay(
+    def to_core(self, *, allow_same_array: bool = False) -> _core.TransitionFormat:
+        return _core.TransitionFormat(
             self.observation,
             self.action,
             self.extras,
@@ -75,7 +75,6 @@ class Settings:
             self.n_step,
             self.gamma,
             self.priorities.to_core() if self.priorities else None,
-            seed,
             allow_same_array,
         )
 

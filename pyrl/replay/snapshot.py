@@ -1,23 +1,26 @@
 """A buffer as an archive: its settings in the header, then the core's stream."""
 
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
 
 from pyrl import _archive, _checks, _core
 from pyrl.replay.settings import Settings
 
 FORMAT = _archive.Format("replay snapshot", b"PYRLSNAP", version=1)
 
+Core = TypeVar("Core", bound="_core._ReplayCalls")
 
-def write(file: BinaryIO, settings: Settings, beta: float, core: _core.Replay) -> None:
+
+def write(file: BinaryIO, settings: Settings, beta: float, core: "_core._ReplayCalls") -> None:
     writer = _archive.Writer(file, FORMAT, {"settings": settings.to_json(), "beta": beta})
     core.save(writer.write_block)
     writer.end_section()
 
 
-def read(file: BinaryIO, *, allow_same_array: bool = False) -> tuple[Settings, float, _core.Replay]:
+def read(file: BinaryIO, new_core: Callable[[Settings], Core]) -> tuple[Settings, float, Core]:
     reader = _archive.Reader(file, FORMAT)
     settings = Settings.from_json(reader.header["settings"])
     beta = _checks.fraction("beta", reader.header["beta"])
-    core = settings.new_core(seed=0, allow_same_array=allow_same_array)
+    core = new_core(settings)
     core.load(reader.read_block, reader.bytes_at_most)
     return settings, beta, core

@@ -1,6 +1,6 @@
 """An agent on disk: an archive with a header and tensors, followed by its buffer's snapshot."""
 
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
@@ -14,24 +14,22 @@ FORMAT = _archive.Format("checkpoint", b"PYRLCKPT", version=1)
 Part = nn.Module | torch.optim.Optimizer
 
 
-class Checkpoint(NamedTuple):
-    header: dict[str, Any]
-    tensors: dict[str, Tensor]
-    buffer: ReplayBuffer
-
-
-def write(path: _archive.FilePath, checkpoint: Checkpoint) -> None:
+def write(
+    path: _archive.FilePath,
+    header: dict[str, Any],
+    tensors: dict[str, Tensor],
+    buffer: ReplayBuffer,
+) -> None:
     with _archive.replacing(path) as file:
-        writer = _archive.Writer(file, FORMAT, checkpoint.header)
-        writer.write_section(safetensors.torch.save(checkpoint.tensors))
-        checkpoint.buffer._write(file)
+        writer = _archive.Writer(file, FORMAT, header)
+        writer.write_section(safetensors.torch.save(tensors))
+        buffer._write(file)
 
 
-def read(path: _archive.FilePath) -> Checkpoint:
-    with _archive.reading(path) as file:
-        reader = _archive.Reader(file, FORMAT)
-        tensors = safetensors.torch.load(reader.read_section())
-        return Checkpoint(reader.header, tensors, ReplayBuffer._read(file, device=None))
+def read(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and the tensors. Leaves the file at the buffer's snapshot."""
+    reader = _archive.Reader(file, FORMAT)
+    return reader.header, safetensors.torch.load(reader.read_section())
 
 
 def tensors_of(parts: dict[str, Part]) -> dict[str, Tensor]:

@@ -92,6 +92,7 @@ def run(
 
         if collector.steps >= goal or _multiples(before, collector.steps, REPORT_EVERY):
             report = _report(collector, losses)
+            buffer.check()
             if callback:
                 callback(report)
 

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "check.h"
-#include "core/blend.h"
 #include "core/sum_tree.h"
+#include "core/updates.h"
 #include "kernels/dispatch.h"
 
 using namespace pyrl;

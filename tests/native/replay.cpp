@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "check.h"
+#include "core/card_image.h"
 #include "core/snapshot.h"
 
 using namespace pyrl;
@@ -74,9 +75,10 @@ struct Batch {
   std::vector<int64_t> action, id, length;
 };
 
-Bytes saved(const Replay& replay) {
+Bytes saved(const Replay& replay, const Contents* contents = nullptr) {
   Bytes all;
-  Snapshot::save(replay, [&](auto block) { all.insert(all.end(), block.begin(), block.end()); });
+  Snapshot::save(kSchema, replay.options(), contents ? *contents : replay,
+                 [&](auto block) { all.insert(all.end(), block.begin(), block.end()); });
   return all;
 }
 
@@ -86,7 +88,7 @@ Replay loaded(const Replay& like, std::span<const std::byte> rest) {
     rest = rest.subspan(block.size());
     return block;
   };
-  return Snapshot::load(like, read, rest.size());
+  return Snapshot::load(kSchema, like.options(), read, rest.size());
 }
 
 }  // namespace
@@ -108,6 +110,12 @@ TEST(random_operations_keep_every_transition_whole) {
         Replay copy = loaded(replay, saved(replay));
         CHECK(saved(copy) == saved(replay) && Batch(copy, 9).id == Batch(replay, 9).id);
         replay = std::move(copy);
+
+        const CardReplay plan = plan_card_replay(kSchema, options);
+        const Block memory(plan.bytes, 1);
+        CardImage image(plan, memory.data());
+        image.fill_from(replay);
+        CHECK(saved(replay, &image) == saved(replay));
       }
       const Batch batch(replay, 1 + random() % 70);
       batch.check();

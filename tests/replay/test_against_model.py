@@ -152,5 +152,5 @@ class Scenario:
 
 
 @pytest.mark.parametrize("seed", range(160))
-def test_random_operations_agree_with_the_model(seed, tmp_path):
+def test_random_operations_agree_with_the_model(storage, seed, tmp_path):
     Scenario(seed).run(tmp_path / "buffer")

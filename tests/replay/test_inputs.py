@@ -39,7 +39,7 @@ def stored_as(dtype, values):
         (torch.tensor(VALUES) * -1j).conj().imag,
     ],
 )
-def test_every_form_of_an_array_is_stored_alike(form):
+def test_every_form_of_an_array_is_stored_alike(storage, form):
     np.testing.assert_array_equal(stored_as(np.float32, form), VALUES, strict=True)
 
 
@@ -101,7 +101,7 @@ def test_a_bad_step_names_its_field_and_is_not_stored(change, message):
     assert len(buffer) == 0
 
 
-def test_a_bad_last_row_keeps_all_of_extend_out():
+def test_a_bad_last_row_keeps_all_of_extend_out(storage):
     buffer = counting_buffer()
     with pytest.raises(ValueError, match="reward"):
         buffer.extend([[0], [1]], [0, 0], [0, np.nan], [[1], [2]], [0, 0], [0, 0])

@@ -24,7 +24,7 @@ def assert_frequencies(buffer, ids, priorities):
 
 
 @pytest.mark.parametrize("stratified", [True, False])
-def test_draws_follow_the_priorities(simd_level, stratified):
+def test_draws_follow_the_priorities(storage, simd_level, stratified):
     buffer = prioritized_buffer(100, 130, stratified=stratified)
     ids, errors = np.arange(30, 130), np.random.default_rng(0).normal(size=100) * 4
     buffer.update_priorities(ids, errors)
@@ -32,7 +32,7 @@ def test_draws_follow_the_priorities(simd_level, stratified):
 
 
 @pytest.mark.parametrize("kind", [pyrl.ReplayBuffer, pyrl.PrioritizedReplayBuffer])
-def test_draws_are_even_over_environments_of_unequal_length(kind):
+def test_draws_are_even_over_environments_of_unequal_length(storage, kind):
     buffer = counting_buffer(1000, kind=kind, num_envs=2, autoreset_mode="NextStep")
     for t in range(40):
         buffer.add([[t], [t]], [0, 0], [0, 0], [[t + 1], [t + 1]], [t % 2 == 0, False], [0, 0])
@@ -41,11 +41,11 @@ def test_draws_are_even_over_environments_of_unequal_length(kind):
 
 @pytest.mark.parametrize("capacity", [2, 3, 9])
 @pytest.mark.parametrize("stratified", [True, False])
-def test_two_equal_priorities_are_each_drawn_half_the_time(capacity, stratified):
+def test_two_equal_priorities_are_each_drawn_half_the_time(storage, capacity, stratified):
     assert_frequencies(prioritized_buffer(capacity, 2, stratified=stratified), [0, 1], [1, 1])
 
 
-def test_stratified_draws_take_one_from_each_share():
+def test_stratified_draws_take_one_from_each_share(storage):
     assert prioritized_buffer(64, 64).sample(64).id.tolist() == list(range(64))
 
 
@@ -58,7 +58,7 @@ def test_a_million_rewrites_never_draw_an_empty_slot():
 
 
 @pytest.mark.parametrize("alpha", [0, 0.01, 0.6, 1, 2.5])
-def test_weights_are_exact_for_every_batch_length(simd_level, alpha):
+def test_weights_are_exact_for_every_batch_length(storage, simd_level, alpha):
     for size in range(1, 20):
         buffer = prioritized_buffer(20, size, alpha=alpha, beta=0.7, weight_scaling="buffer")
         errors = np.random.default_rng(size).lognormal(sigma=3, size=size)
@@ -68,7 +68,7 @@ def test_weights_are_exact_for_every_batch_length(simd_level, alpha):
         np.testing.assert_allclose(batch.weight, expected, rtol=2e-7)
 
 
-def test_a_new_transition_gets_the_largest_priority_so_far():
+def test_a_new_transition_gets_the_largest_priority_so_far(storage):
     buffer = prioritized_buffer(8, 2, alpha=1, eps=0, beta=1)
     buffer.update_priorities([0], [-8])
     buffer.update_priorities([0, 0], [4, 2])
@@ -77,7 +77,7 @@ def test_a_new_transition_gets_the_largest_priority_so_far():
 
 
 @pytest.mark.parametrize("cleared", [False, True])
-def test_updates_for_transitions_that_are_gone_are_dropped(cleared):
+def test_updates_for_transitions_that_are_gone_are_dropped(storage, cleared):
     buffer = prioritized_buffer(8, 8)
     old = buffer.sample(8).id
     if cleared:
@@ -91,18 +91,18 @@ def test_updates_for_transitions_that_are_gone_are_dropped(cleared):
 @pytest.mark.parametrize(
     ("ids", "errors", "message"),
     [
-        ([0, 1], [5, np.nan], "errors: expected finite values, got nan"),
+        ([0, 1], [5, np.nan], "errors: expected finite"),
         ([0, 1], [5, -np.inf], "errors: expected finite"),
         ([0, 1], [5, 1e300], "errors: a priority would pass the limit"),
         ([0, 1], [5], r"errors: expected shape \(2,\), got \(1,\)"),
         ([0, 1], [[1, 2], [3, 4]], r"errors: expected shape \(2,\), got \(2, 2\)"),
-        ([0, 4], [5, 5], "never issued the id 4"),
-        ([0, -1], [5, 5], "never issued the id -1"),
+        ([0, 4], [5, 5], "ids: this buffer never issued"),
+        ([0, -1], [5, 5], "ids: this buffer never issued"),
         ([0, 1.5], [5, 5], "ids: expected values that int64 can hold"),
         ([True, False], [5, 5], "ids: expected integers"),
     ],
 )
-def test_a_bad_update_changes_nothing(ids, errors, message):
+def test_a_bad_update_changes_nothing(storage, ids, errors, message):
     buffer = prioritized_buffer(8, 4, alpha=1)
     untouched = copy.deepcopy(buffer)
     with pytest.raises((ValueError, TypeError), match=message):
@@ -112,13 +112,13 @@ def test_a_bad_update_changes_nothing(ids, errors, message):
     assert_same_batch(buffer.sample(64), untouched.sample(64))
 
 
-def test_errors_may_be_a_column_that_needs_grad():
+def test_errors_may_be_a_column_that_needs_grad(storage):
     buffer = prioritized_buffer(8, 2, alpha=1, eps=0, beta=1)
     buffer.update_priorities(torch.arange(2), torch.tensor([[1.0], [-4.0]], requires_grad=True))
     assert by_id(buffer, "weight") == {0: 1, 1: 0.25}
 
 
-def test_a_zero_priority_is_never_drawn():
+def test_a_zero_priority_is_never_drawn(storage):
     buffer = prioritized_buffer(8, 3, eps=0)
     buffer.update_priorities([0, 2], [0, 0])
     assert by_id(buffer, "weight") == {1: 1}

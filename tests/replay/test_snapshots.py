@@ -39,7 +39,7 @@ def add_step(buffer, t, terminated):
     buffer.add(obs(t), [[t], [-t]], [t, 10 * t], obs(t + 1), terminated, [0, 0], tag=[t, t])
 
 
-def test_a_version_1_snapshot_opens_whole():
+def test_a_version_1_snapshot_opens_whole(storage):
     buffer = pyrl.ReplayBuffer.load(VERSION_1)
     assert type(buffer) is pyrl.PrioritizedReplayBuffer
     assert by_id(buffer, "reward") == {4: 3.5, 5: 35, 6: 3, 7: 50, 8: 6.5, 9: 65, 10: 5, 11: 50}

@@ -30,7 +30,7 @@ def counters(mode, **options):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_only_real_transitions_are_stored(mode):
+def test_only_real_transitions_are_stored(storage, mode):
     envs = counters(mode)
     buffer = pyrl.ReplayBuffer.from_env(envs, 100, seed=0)
     obs, _ = envs.reset()
@@ -68,7 +68,9 @@ def test_an_environment_that_reuses_its_array_is_refused():
     ("between", "first_obs", "stored"),
     [("nothing", 1, []), ("nothing", 50, [50]), ("end_episodes", 1, [1]), ("clear", 1, [])],
 )
-def test_the_row_after_an_end_is_dropped_unless_the_caller_reset(between, first_obs, stored):
+def test_the_row_after_an_end_is_dropped_unless_the_caller_reset(
+    storage, between, first_obs, stored
+):
     buffer = counting_buffer(num_envs=1, autoreset_mode="next_step")
     buffer.add([[0]], [0], [1], [[1]], [True], [False])
     getattr(buffer, between, lambda: None)()
@@ -87,7 +89,7 @@ def test_the_row_after_an_end_is_dropped_unless_the_caller_reset(between, first_
         ({"final_obs": [None, [1, 2]]}, r"info\['final_obs'\]: expected shape \(1,\)"),
     ],
 )
-def test_same_step_needs_the_final_observation(info, message):
+def test_same_step_needs_the_final_observation(storage, info, message):
     buffer = counting_buffer(num_envs=2, autoreset_mode=AutoresetMode.SAME_STEP)
     with pytest.raises(ValueError, match=message):
         buffer.add([[0], [0]], [0, 0], [1, 1], [[1], [9]], [False, True], [False, False], info)

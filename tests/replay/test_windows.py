@@ -6,7 +6,7 @@ import pyrl
 from tests.replay.helpers import box, by_id, count, counting_buffer
 
 
-def test_the_newest_step_of_a_full_ring_does_not_run_into_the_oldest():
+def test_the_newest_step_of_a_full_ring_does_not_run_into_the_oldest(storage):
     buffer = counting_buffer(5, 8, n_step=3, gamma=0.5)
     assert by_id(buffer, "discount") == {3: 0.125, 4: 0.125, 5: 0.125, 6: 0.25, 7: 0.5}
     assert by_id(buffer, "reward") == {3: 1.75, 4: 1.75, 5: 1.75, 6: 1.5, 7: 1}
@@ -14,7 +14,7 @@ def test_the_newest_step_of_a_full_ring_does_not_run_into_the_oldest():
 
 
 @pytest.mark.parametrize(("terminated", "discount"), [(False, 0.5), (True, 0)])
-def test_a_window_stops_at_the_end_of_an_episode(terminated, discount):
+def test_a_window_stops_at_the_end_of_an_episode(storage, terminated, discount):
     buffer = counting_buffer(n_step=2, gamma=0.5)
     buffer.add([4], 0, 1, [5], terminated, not terminated)
     buffer.add([100], 0, 100, [101], False, False)
@@ -24,7 +24,7 @@ def test_a_window_stops_at_the_end_of_an_episode(terminated, discount):
     assert by_id(buffer, "terminated")[0] == terminated
 
 
-def test_environments_are_never_mixed():
+def test_environments_are_never_mixed(storage):
     buffer = counting_buffer(40, num_envs=2, autoreset_mode="Disabled", n_step=2, gamma=1)
     for t in range(10):
         buffer.add([[t], [t]], [0, 0], [1, 100], [[t + 1], [t + 1]], [False] * 2, [False] * 2)
@@ -32,7 +32,7 @@ def test_environments_are_never_mixed():
     assert full_windows == {2, 200}
 
 
-def test_a_manual_reset_cuts_the_window_and_loses_nothing():
+def test_a_manual_reset_cuts_the_window_and_loses_nothing(storage):
     buffer = counting_buffer(steps=2, n_step=3, gamma=1)
     count(buffer, 50, 52)
     buffer.end_episodes()

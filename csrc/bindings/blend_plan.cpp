@@ -1,39 +1,15 @@
-#include "core/blend.h"
-
-#include <pybind11/stl.h>
+#include "bindings/blend_plan.h"
 
 #include <algorithm>
 #include <optional>
 
-#include "bindings/areas.h"
-#include "bindings/locking.h"
-#include "bindings/view.h"
+#include "bindings/card.h"
 #include "core/text.h"
 
 namespace pyrl {
 namespace {
 
 bool is_half(DType type) { return type == DType::kFloat16 || type == DType::kBFloat16; }
-
-// Whether the values fill one run of memory, in any order of axes (channels_last, say).
-bool is_dense(const View& view) {
-  if (view.is_contiguous()) return true;
-  int64_t filled = 1;
-  for (size_t round = 0; round < view.shape.size(); ++round) {
-    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-      if (view.strides[axis] == filled) filled *= view.shape[axis];
-    }
-  }
-  return filled == view.count();
-}
-
-bool same_layout(const View& a, const View& b) {
-  if (a.device != b.device || !std::ranges::equal(a.shape, b.shape)) return false;
-  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
 
 bool same_values(const View& a, const View& b) {
   return a.data == b.data && a.dtype == b.dtype && same_layout(a, b);
@@ -140,50 +116,42 @@ py::list look_up(const py::list& slots) {
   return found;
 }
 
-// Checks every pair, updates those that a kernel can, and returns the targets and the other pairs'
-// indices. Pairs from `copy_from` on, and integer ones, are copied. `owner` is the SoftUpdate: it
-// has the pairs' `_names`, and `_master(index)` gives a 16-bit target's float32 master or raises.
-std::pair<py::list, std::vector<size_t>> blend_tensors(py::handle owner,
-                                                       const py::list& target_slots,
-                                                       const py::list& source_slots,
-                                                       size_t copy_from, double tau, int threads) {
-  const py::list targets = look_up(target_slots);
-  const std::vector<Pair> pairs = PairChecker(owner).distinct_pairs(targets, look_up(source_slots));
-  std::vector<BlendSpan> spans;
-  spans.reserve(pairs.size());
-  std::vector<View> masters;
-  std::vector<size_t> others;
-  double bytes = 0;
+}  // namespace
+
+BlendPlan::BlendPlan(py::handle update, double tau) {
+  static PyObject* const plan_name = PyUnicode_InternFromString("_plan");
+  const py::tuple plan = update.attr(plan_name);
+  targets = look_up(plan[0]);
+  const auto copy_from = plan[2].cast<size_t>();
+  const std::vector<Pair> pairs = PairChecker(update).distinct_pairs(targets, look_up(plan[1]));
+  kept_.reserve(pairs.size());
   for (const auto& [index, target, source] : pairs) {
     const bool copy = index >= copy_from || tau == 1 || !is_float(target.dtype);
     if (!copy && tau == 0) continue;
     const auto kind = native_kind(target.dtype, source.dtype, copy);
-    bool native = kind && target.device == kHost && same_layout(target, source) && is_dense(target);
+    bool native =
+        kind && same_layout(target, source) && is_dense(target) && has_kernels(target.device);
     float* master = nullptr;
     if (!copy && is_half(target.dtype)) {
-      const py::object tensor = owner.attr("_master")(index);
+      const py::object tensor = update.attr("_master")(index);
       if (!is_tensor(tensor)) throw py::type_error("a master must be a tensor");
-      const View& view = masters.emplace_back(view_tensor(tensor));
+      const View view = view_tensor(tensor);
       native = native && view.dtype == DType::kFloat32 && same_layout(target, view);
       master = reinterpret_cast<float*>(view.data);
+      kept_.push_back(tensor);
     }
     if (!native) {
-      others.push_back(index);
+      others.append(index);
       continue;
     }
+    if (devices.empty() || devices.back().device != target.device) {
+      devices.push_back({target.device, {}});
+      devices.back().spans.reserve(pairs.size());
+    }
     const int64_t count = target.count() * (copy ? size_of(target.dtype) : 1);
-    spans.push_back({target.data, source.data, master, count, *kind});
-    bytes += double(count);
+    devices.back().spans.push_back({target.data, source.data, master, count, *kind});
+    kept_.push_back(source.owner);
   }
-  {
-    AllowThreads meanwhile(bytes);
-    blend(spans, tau, threads);
-  }
-  return {targets, others};
 }
-
-}  // namespace
-
-void bind_blend(py::module_& module) { module.def("blend", blend_tensors); }
 
 }  // namespace pyrl
