@@ -193,3 +193,19 @@ def test_replay(compare, size):
     )
     if size == 256:
         compare(f"Add, {ENVS} environments", pyrl=lambda: uniform.add(*step), torch=add_in_torch)
+
+
+@pytest.mark.parametrize("queries", [1, 32])
+@pytest.mark.parametrize(("count", "width"), [(10_000, 64), (100_000, 64), (500_000, 128)])
+def test_search(compare, count, width, queries):
+    keys, asked = (
+        torch.randn(count, width, device="cuda"),
+        torch.randn(queries, width, device="cuda"),
+    )
+    memory = pyrl.nn.DND(width, count).cuda()
+    memory.write(keys, keys[:, 0])
+    compare(
+        f"50 nearest of {count:,} x {width}, {queries} at once",
+        pyrl=lambda: memory.search(asked),
+        cdist_and_topk=lambda: torch.cdist(asked, keys).topk(50, largest=False),
+    )

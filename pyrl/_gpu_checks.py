@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pyrl import _core
+from pyrl.nn.knn import nearest
 from pyrl.optim import Adam
 from pyrl.replay.batch import Batch
 from pyrl.replay.schema import Field
@@ -43,6 +44,12 @@ def _returns(device: torch.device) -> Answers:
     return (returns.tolist(), advantage.tolist()), ([2.5, 3, 5], [2, 2, 4])
 
 
+def _search(device: torch.device) -> Answers:
+    keys = torch.arange(70.0, dtype=torch.float32, device=device).unsqueeze(1)
+    distance, slot = nearest(keys, 70, _floats(device, 63.75).unsqueeze(1), 2)
+    return (distance.tolist(), slot.tolist()), ([[0.0625, 0.5625]], [[64, 63]])
+
+
 def _replay(device: torch.device) -> Answers:
     scalar = Field((), np.dtype(np.float32))
     priorities = Priorities(alpha=1, eps=0, stratified=True, weight_scaling="batch")
@@ -59,5 +66,6 @@ CHECKS: dict[str, Callable[[torch.device], Answers]] = {
     "soft update": _soft_update,
     "Adam": _adam,
     "returns": _returns,
+    "search": _search,
     "replay": _replay,
 }

@@ -32,6 +32,14 @@ void NewBatch::allocate(Make make) {
              with_length_ ? reinterpret_cast<int64_t*>(flat[5]) : nullptr};
 }
 
+void NewBatch::allocate_each_on(int device) {
+  allocate([&](DType type, Shape shape) {
+    Allocation array = allocate_on(device, type, {&count_, 1}, shape);
+    objects_.push_back(std::move(array.tensor));
+    return array.data;
+  });
+}
+
 static size_t room_for(int64_t count, DType type, Shape shape) {
   return padded(count * count_of(shape) * size_of(type));
 }
@@ -40,12 +48,7 @@ NewBatch::NewBatch(const TransitionFormat& format, int64_t count, py::handle del
                    bool with_length)
     : format_(format), count_(count), deliver_(deliver), with_length_(with_length) {
   if (!PyLong_Check(deliver.ptr())) {
-    allocate([&](DType type, Shape shape) {
-      py::array array = new_array(type, {&count, 1}, shape);
-      std::byte* data = data_of<std::byte>(array);
-      objects_.push_back(std::move(array));
-      return data;
-    });
+    allocate_each_on(kHost);
     return;
   }
   size_t total = 0;
@@ -59,11 +62,7 @@ NewBatch::NewBatch(const TransitionFormat& format, int64_t count, py::handle del
 
 NewBatch::NewBatch(const TransitionFormat& format, int64_t count, Card& card)
     : format_(format), count_(count) {
-  allocate([&](DType type, Shape shape) {
-    Allocation array = card.empty(type, {&count, 1}, shape);
-    objects_.push_back(std::move(array.tensor));
-    return array.data;
-  });
+  allocate_each_on(card.index());
 }
 
 py::tuple NewBatch::finish() {

@@ -24,6 +24,7 @@ class NewBatch {
   // make(type, shape) gives an array's memory.
   template <class Make>
   void allocate(Make);
+  void allocate_each_on(int device);
 
   const TransitionFormat& format_;
   const int64_t count_;

@@ -61,6 +61,14 @@ inline bool has_kernels(int device) {
   return device == kHost || (device >= 0 && Card::at(device).kernels());
 }
 
+// A NumPy array on the host, and a tensor on a card.
+inline Allocation allocate_on(int device, DType type, Shape lead, Shape shape = {}) {
+  if (device != kHost) return Card::at(device).empty(type, lead, shape);
+  py::array array = new_array(type, lead, shape);
+  std::byte* data = data_of<std::byte>(array);
+  return {std::move(array), data};
+}
+
 // As Inputs, for the card's memory. Host values are checked at once and sent together.
 class CardInputs {
  public:

@@ -25,6 +25,7 @@ PYBIND11_MODULE(_core, module) {
   bind_sum_tree(module);
   bind_returns(module);
   bind_updates(module);
+  bind_knn(module);
   bind_card(module);
   bind_card_replay(module);
   bind_host_arrays(module);

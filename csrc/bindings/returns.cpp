@@ -48,9 +48,7 @@ class RolloutArguments {
   }
 
   Allocation new_result() const {
-    if (card_) return card_->empty(type_, shape_);
-    const py::array array = new_array(type_, shape_);
-    return {array, data_of<std::byte>(array)};
+    return allocate_on(card_ ? card_->index() : kHost, type_, shape_);
   }
 
   // The result as a tensor, if an argument was one, and on that one's device.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "kernels/dispatch.h"
+
 namespace pyrl {
 
 // A larger field spans so many cache lines that its place in the record saves nothing.
@@ -270,13 +272,19 @@ void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& 
     }
     for (size_t f = 0; f < payload_offsets_.size(); ++f)
       copy_field(out.payload[f], schema_.payload[f], at(&Sources::first, payload_offsets_[f]));
-    // next_obs right after obs, while the frames that they share are in the cache.
-    for (const QueuedField& queued : queued_) {
+    for (const QueuedField& queued : queued_fields) {
       const size_t bytes = schema_.observation[queued.field].bytes;
+      const auto obs = [&](const Sources& row) { return queued_obs(queued, row.first); };
+      const auto next_obs = [&](const Sources& row) { return queued_next_obs(queued, row.last); };
+      if (bytes < 1024) {
+        copy_field(out.obs[queued.field], bytes, obs);
+        copy_field(out.next_obs[queued.field], bytes, next_obs);
+        continue;
+      }
       for (int64_t k = 0; k < rows; ++k) {
         const size_t row = (begin + k) * bytes;
-        copy_bytes(out.obs[queued.field] + row, queued_obs(queued, group[k].first), bytes);
-        copy_bytes(out.next_obs[queued.field] + row, queued_next_obs(queued, group[k].last), bytes);
+        kernels().copy_observations(obs(group[k]), next_obs(group[k]), bytes,
+                                    out.obs[queued.field] + row, out.next_obs[queued.field] + row);
       }
     }
   };

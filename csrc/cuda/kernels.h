@@ -6,6 +6,7 @@
 #include "logic/adam.h"
 #include "logic/backup.h"
 #include "logic/card_replay.h"
+#include "logic/neighbour.h"
 
 namespace pyrl {
 
@@ -21,6 +22,11 @@ constexpr int kNormBlocks = 1024;
 // A window is one thread's work, so longer ones are left to the CPU's block algorithm.
 constexpr int64_t kLongestCudaWindow = 1024;
 
+constexpr int kMostCudaNeighbours = 512;
+constexpr int kKeysPerTile = 32;
+
+PYRL_LOGIC int64_t tiles_for(int64_t keys) { return (keys + kKeysPerTile - 1) / kKeysPerTile; }
+
 template <class T>
 struct CudaReturns {
   CudaError (*n_step)(Queue, const Rollout<T>&, int64_t n_step, double gamma, T* returns);
@@ -34,6 +40,8 @@ struct CudaKernels {
                     float tau);
   CudaReturns<float> returns32;
   CudaReturns<double> returns64;
+  // For each query, `scratch` has kKeysPerTile + 1 values for each tile.
+  CudaError (*nearest)(Queue, const Search&, uint32_t* scratch);
 
   // `misfit` is null, or a flag that refuses the call. `scratch` has two values for each row.
   CudaError (*add)(Queue, const CardReplay&, const CardArrays&, int64_t steps,

@@ -30,6 +30,7 @@ __device__ inline int64_t grid_size() { return int64_t(gridDim.x) * blockDim.x; 
 
 void add_update_kernels(CudaKernels&);
 void add_return_kernels(CudaKernels&);
+void add_search_kernels(CudaKernels&);
 void add_replay_writers(CudaKernels&);
 void add_replay_readers(CudaKernels&);
 

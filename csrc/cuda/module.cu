@@ -7,6 +7,7 @@ PyMODINIT_FUNC PyInit__cuda() {
   static pyrl::CudaKernels kernels;
   pyrl::add_update_kernels(kernels);
   pyrl::add_return_kernels(kernels);
+  pyrl::add_search_kernels(kernels);
   pyrl::add_replay_writers(kernels);
   pyrl::add_replay_readers(kernels);
 

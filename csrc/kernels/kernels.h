@@ -27,6 +27,11 @@ struct Kernels {
   void (*blend)(const BlendSpan&, int64_t begin, int64_t end, double tau);
   void (*adam)(const AdamSpan&, int64_t begin, int64_t end, float clip, float tau);
   double (*sum_of_squares)(const float* values, int64_t count);
+  void (*squared_distances)(const float* query, const float* keys, int64_t count, int64_t width,
+                            float* out);
+  // Copies two observations of `bytes` each, which may overlap. For long ones.
+  void (*copy_observations)(const std::byte* obs, const std::byte* next_obs, size_t bytes,
+                            std::byte* obs_out, std::byte* next_obs_out);
   ReturnKernels<float> returns32;
   ReturnKernels<double> returns64;
 };

@@ -1,5 +1,7 @@
 // Compiled once for each instruction level. The table is this file's only external symbol.
+#include "kernels/distances.h"
 #include "kernels/find_leaves.h"
+#include "kernels/frames.h"
 #include "kernels/kernels.h"
 #include "kernels/power.h"
 #include "kernels/returns.h"
@@ -15,6 +17,8 @@ const Kernels PYRL_LEVEL_TABLE = {
     blend,
     adam,
     sum_of_squares,
+    squared_distances,
+    copy_observations,
     {n_step_returns<float>, gae<float>},
     {n_step_returns<double>, gae<double>},
 };

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "check.h"
+#include "core/knn.h"
 #include "core/sum_tree.h"
 #include "core/updates.h"
 #include "kernels/dispatch.h"
@@ -88,6 +89,46 @@ TEST(blending_reaches_every_value_on_any_number_of_threads) {
           {half.data(), source.data(), master.data(), count, BlendKind::kBFloat16FromFloat32}};
       blend(spans, 0.25, threads);
       for (int64_t i = 0; i < count; ++i) CHECK(target[i] == 1 && widen(half[i]) == 1);
+    }
+  }
+}
+
+TEST(observations_are_copied_whole_however_they_overlap) {
+  for (size_t bytes : {0, 1, 63, 64, 65, 200, 1100}) {
+    for (size_t apart : {size_t{0}, bytes / 3, bytes, bytes + 5}) {
+      std::vector<std::byte> stored(bytes + apart + 1), obs(bytes + 1), next_obs(bytes + 1);
+      for (size_t i = 0; i < stored.size(); ++i) stored[i] = std::byte(i % 251 + 1);
+      kernels().copy_observations(stored.data() + 1, stored.data() + 1 + apart, bytes,
+                                  obs.data() + 1, next_obs.data() + 1);
+      CHECK(std::equal(obs.begin() + 1, obs.end(), stored.begin() + 1));
+      CHECK(std::equal(next_obs.begin() + 1, next_obs.end(), stored.begin() + 1 + apart));
+    }
+  }
+}
+
+TEST(a_first_adam_step_has_the_length_of_the_step_size) {
+  for (int64_t count : {1, 7, 15, 16, 17, 33, 100'003}) {
+    std::vector<float> parameter(count, 3), gradient(count, 2), mean(count), square(count),
+        target(count);
+    CHECK(kernels().sum_of_squares(gradient.data(), count) == 4.0 * double(count));
+    const AdamSpan span{parameter.data(), gradient.data(), mean.data(),       square.data(),
+                        target.data(),    count,           {1, 1, 1, 1, 0, 0}};
+    adam({&span, 1}, 1, 0.5, 3);
+    for (int64_t i = 0; i < count; ++i) CHECK(parameter[i] == 2 && target[i] == 1);
+  }
+}
+
+TEST(the_search_finds_the_last_keys_of_a_falling_line) {
+  for (int64_t width = 1; width < 20; ++width) {
+    for (int64_t count : {1, 3, 4, 5, 300, 20'000}) {
+      const int64_t k = std::min<int64_t>(count, 5);
+      std::vector<float> keys(count * width), queries(3 * width), distance(3 * k);
+      std::vector<int64_t> slot(3 * k);
+      for (int64_t i = 0; i < count * width; ++i) keys[i] = float(count - 1 - i / width);
+      find_nearest({keys.data(), queries.data(), count, 3, width, k, distance.data(), slot.data()},
+                   2);
+      for (int64_t i = 0; i < 3 * k; ++i)
+        CHECK(slot[i] == count - 1 - i % k && distance[i] == float(i % k * (i % k) * width));
     }
   }
 }
