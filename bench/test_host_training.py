@@ -51,7 +51,8 @@ def torchrl_run(ours, _):
     from examples import torchrl_dqn
 
     try:
-        buffer = torchrl_dqn.new_buffer((torchrl_dqn if ours else data).PrioritizedSampler)
+        module = torchrl_dqn if ours else data
+        buffer = torchrl_dqn.new_buffer(module.PrioritizedSampler, module.LazyTensorStorage)
     except RuntimeError:
         pytest.skip("TorchRL's extension does not load under this torch")
     return 1500, lambda: torchrl_dqn.train(buffer, 1500)

@@ -13,26 +13,32 @@ CAPACITY = 1_000_000
 
 
 @functools.cache
-def full_buffer(name):
+def full_buffer(name, own_storage):
     module = data if name == "stock" else ours
     try:
         sampler = module.PrioritizedSampler(CAPACITY, 0.6, 0.4)
     except RuntimeError:
         return None
-    buffer = data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(CAPACITY), sampler=sampler)
+    storage = (module if own_storage else data).LazyTensorStorage(CAPACITY)
+    buffer = data.TensorDictReplayBuffer(storage=storage, sampler=sampler)
     widths = {"obs": 17, "action": 6, "reward": 1, "next_obs": 17, "done": 1}
     buffer.extend(TensorDict({k: torch.rand(CAPACITY, n) for k, n in widths.items()}, [CAPACITY]))
     return buffer
 
 
 @pytest.mark.parametrize("name", ["pyrl", "stock"])
-@pytest.mark.parametrize("through", ["sampler", "buffer"])
+@pytest.mark.parametrize(
+    "through", ["sampler alone", "buffer, our sampler", "buffer, our sampler and storage"]
+)
 def test_prioritized_sample_and_update(timed, through, name):
-    if (buffer := full_buffer(name)) is None:
+    if (buffer := full_buffer(name, "storage" in through)) is None:
         pytest.skip("TorchRL's extension does not load under this torch")
     errors, sampler, storage = torch.rand(256) + 0.1, buffer.sampler, buffer.storage
-    calls = {
-        "sampler": lambda: sampler.update_priority(sampler.sample(storage, 256)[0], errors),
-        "buffer": lambda: buffer.update_priority(buffer.sample(256)["index"], errors),
-    }
-    timed(f"TorchRL prioritized sample and update, through the {through}", name, calls[through])
+
+    def call():
+        if through == "sampler alone":
+            sampler.update_priority(sampler.sample(storage, 256)[0], errors)
+        else:
+            buffer.update_priority(buffer.sample(256)["index"], errors)
+
+    timed(f"TorchRL prioritized sample and update, {through}", name, call)

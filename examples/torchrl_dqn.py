@@ -1,17 +1,17 @@
 """TorchRL's DQN loss with pyrl's prioritized sampler."""
 
 import torch
-from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
+from torchrl.data import TensorDictReplayBuffer
 from torchrl.envs import GymEnv
 from torchrl.modules import MLP, QValueActor
 from torchrl.objectives import DQNLoss, SoftUpdate
 
-from pyrl.adapters.torchrl import PrioritizedSampler  # was: from torchrl.data
+from pyrl.adapters.torchrl import LazyTensorStorage, PrioritizedSampler  # was: from torchrl.data
 
 
-def new_buffer(sampler_class=PrioritizedSampler, capacity=20_000):
+def new_buffer(sampler_class=PrioritizedSampler, storage_class=LazyTensorStorage, capacity=20_000):
     sampler = sampler_class(capacity, alpha=0.6, beta=0.4)
-    return TensorDictReplayBuffer(storage=LazyTensorStorage(capacity), sampler=sampler)
+    return TensorDictReplayBuffer(storage=storage_class(capacity), sampler=sampler)
 
 
 def train(buffer, steps):

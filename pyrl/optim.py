@@ -54,7 +54,7 @@ class Adam(torch.optim.Optimizer):
         for moments in filter(None, self.state.values()):
             moments["step"] = _step_count(float(moments["step"]))
 
-    def step(  # type: ignore[override]
+    def step(
         self,
         closure: Callable[[], Any] | None = None,
         *,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bindings/dlpack.h"
+#include "bindings/recycling.h"
 
 namespace pyrl {
 
@@ -170,11 +171,16 @@ py::array new_array(DType type, Shape lead, Shape shape) {
   if (lead.size() + shape.size() > kMaxAxes) throw py::value_error("an array has too many axes");
   py::ssize_t lengths[kMaxAxes];
   std::ranges::copy(shape, std::ranges::copy(lead, lengths).out);
+  double bytes = double(size_of(type));
+  for (size_t axis = 0; axis < lead.size() + shape.size(); ++axis) bytes *= double(lengths[axis]);
+  if (bytes > 0x1p53) throw std::bad_alloc();
+  Recycled large = bytes >= kRecycledFrom ? recycled_memory(size_t(bytes)) : Recycled{};
+
   const npy_api& api = npy_api::get();
-  PyObject* array = api.PyArray_NewFromDescr_(
-      api.PyArray_Type_, api.PyArray_DescrFromType_(kNumpyTypes[int(type)]),
-      int(lead.size() + shape.size()), lengths, nullptr, nullptr, 0, nullptr);
+  PyObject* array = api.PyArray_NewFromDescr_(api.PyArray_Type_, api.PyArray_DescrFromType_(kNumpyTypes[int(type)]),
+      int(lead.size() + shape.size()), lengths, nullptr, large.memory, large.memory ? npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
   if (!array) throw py::error_already_set();
+  if (large.memory) api.PyArray_SetBaseObject_(array, large.owner.release().ptr());
   return py::reinterpret_steal<py::array>(array);
 }
 

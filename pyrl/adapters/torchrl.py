@@ -7,19 +7,53 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyrl import _archive
+from pyrl import _archive, _core
 from pyrl.adapters import require
 from pyrl.replay import SumTree
 
 require("torchrl", "torchrl")
 
+from tensordict import TensorDict  # noqa: E402
 from torchrl import data  # noqa: E402
 
-__all__ = ["PrioritizedSampler"]
+__all__ = ["LazyTensorStorage", "PrioritizedSampler"]
+
+_NUMPY_DTYPES = {torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64}
 
 
 def _array(value: Any) -> Any:
     return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def _take(value: Any, index: torch.Tensor) -> Any:
+    if type(value) is TensorDict and not any(value.names):
+        fields = {key: _take(part, index) for key, part in value.items()}
+        return TensorDict(fields, (len(index), *value.batch_size[1:]), value.device)
+    plain = type(value) is torch.Tensor and value.is_cpu and not value.requires_grad
+    if (
+        plain
+        and value.dtype in _NUMPY_DTYPES
+        and (rows := _core.take(value.numpy(), index)) is not None
+    ):
+        return torch.from_numpy(rows)
+    return value[index]
+
+
+class LazyTensorStorage(data.LazyTensorStorage):
+    """TorchRL's storage with a native gather, which is most of a sample's time."""
+
+    def get(self, index: Any) -> Any:
+        rows = isinstance(index, torch.Tensor) and index.is_cpu and index.dtype == torch.int64
+        if (
+            rows
+            and index.ndim == 1 == self.ndim
+            and self.initialized
+            and type(self._storage) is TensorDict
+        ):
+            wanted = index.numpy()
+            if wanted.min(initial=0) >= 0 and wanted.max(initial=0) < len(self):
+                return _take(self._storage, index)
+        return super().get(index)
 
 
 class PrioritizedSampler(data.PrioritizedSampler):
@@ -47,11 +81,10 @@ class PrioritizedSampler(data.PrioritizedSampler):
             raise RuntimeError(f"row {index.max()} has a priority, but the storage has {size} rows")
         weight = (tree.minimum / tree[index]) ** self._beta
         weight = weight if self.dtype == torch.float64 else weight.astype(np.float32)
+        info = {"priority_weight": self._tensor(weight)}
         if storage.ndim > 1:
-            return tuple(map(self._tensor, np.unravel_index(index, storage.shape))), {
-                "priority_weight": self._tensor(weight)
-            }
-        return self._tensor(index), {"priority_weight": self._tensor(weight)}
+            return tuple(map(self._tensor, np.unravel_index(index, storage.shape))), info
+        return self._tensor(index), info
 
     def _tensor(self, array: Any) -> torch.Tensor:
         tensor = torch.from_numpy(array)

@@ -53,7 +53,7 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         return int(self._random.integers(2**30))
 
     def _buffer_suits_the_card(self) -> bool:
-        """The card takes all its memory at once and shares no frames, so a large buffer stays here."""
+        """The card preallocates and shares no frames, so a large buffer stays on the host."""
         observation = schema.from_space("observation_space", self.observation_space)
         row = [observation, observation, schema.from_space("action_space", self.action_space)]
         needed = self.config.buffer_size * schema.least_bytes(row, may_share_frames=False)

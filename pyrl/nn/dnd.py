@@ -91,7 +91,7 @@ class DND(nn.Module):
                 keep = functools.partial(self._keep_gradient, self._clock, slots)
                 rows.requires_grad_().register_post_accumulate_grad_hook(keep)
         distance = (queries.unsqueeze(1) - rows[..., :-1]).square().sum(-1)
-        weight = (distance + self.delta).reciprocal()
+        weight: Tensor = (distance + self.delta).reciprocal()
         return (weight * rows[..., -1]).sum(-1) / weight.sum(-1)
 
     def _keep_gradient(self, read_at: int, slots: Tensor, rows: Any) -> None:
@@ -150,7 +150,7 @@ class DND(nn.Module):
     def _merged(
         self, keys: Tensor, values: Tensor, ids: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """A key, value, slot (-1 if new) and id for each distinct id, as writing in turn leaves them."""
+        """Each distinct id's key, value, slot (-1 if new) and id, as if written in turn."""
         ids, order = ids.sort(stable=True)
         distinct, group, counts = ids.unique_consecutive(return_inverse=True, return_counts=True)
         stored = self.ids[: self._size]

@@ -37,7 +37,7 @@ class Placement:
         return _core.CardReplay(settings.to_core(), seed, self.card.index)
 
     def delivery(self) -> Any:
-        """The core's `deliver`. For a CUDA device's index, it sends a batch through pinned memory."""
+        """The core's `deliver`. Given a CUDA index, it sends a batch through pinned memory."""
         if self.device is None:
             return None
         return self.device.index if self.device.type == "cuda" else delivery_to(self.device)

@@ -7,10 +7,10 @@ import torch
 from scipy import stats
 
 data = pytest.importorskip("torchrl.data")
-from tensordict import TensorDict  # noqa: E402
+from tensordict import NonTensorStack, TensorDict  # noqa: E402
 
 from examples import torchrl_dqn  # noqa: E402
-from pyrl.adapters.torchrl import PrioritizedSampler  # noqa: E402
+from pyrl.adapters.torchrl import LazyTensorStorage, PrioritizedSampler  # noqa: E402
 
 
 def buffer_of(shape=(6,), generator=None, **options):
@@ -55,6 +55,33 @@ def test_a_bad_priority_changes_nothing(priority):
         buffer.update_priority(torch.arange(2), torch.tensor(priority) * 5)
     assert set(weights(buffer).values()) == {1}
     assert buffer.sampler.default_priority == 1
+
+
+def test_the_storage_gives_what_the_stock_one_gives():
+    nested = TensorDict(pixels=torch.randint(9, (5, 2, 3), dtype=torch.uint8), batch_size=[5, 2])
+    rows = TensorDict(x=torch.rand(5), half=torch.rand(5).bfloat16(), nested=nested, batch_size=[5])
+    rows["words"] = NonTensorStack(*"abcde")
+    ours, stock = storages = [kind(8) for kind in (LazyTensorStorage, data.LazyTensorStorage)]
+    for storage in storages:
+        storage.set(torch.arange(5), rows)
+    for index in (
+        torch.tensor([4, 0, 4]),
+        torch.tensor([-1]),
+        torch.tensor([[1], [2]]),
+        2,
+        slice(3),
+    ):
+        mine, theirs = ours.get(index), stock.get(index)
+        assert (mine.batch_size, mine.device, mine["words"]) == (
+            theirs.batch_size,
+            theirs.device,
+            theirs["words"],
+        )
+        torch.testing.assert_close(
+            mine.exclude("words").to_dict(), theirs.exclude("words").to_dict()
+        )
+    with pytest.raises(IndexError):
+        ours.get(torch.tensor([5]))
 
 
 def test_the_generator_fixes_the_draws():

@@ -71,7 +71,7 @@ def test_a_refusal_is_raised_once_and_later_calls_still_count(cuda, ask):
     buffer.add([0], one, one * torch.nan, [1], False, False)
     assert buffer.sample(2).id.tolist() == [-1, -1]
     buffer.add([0], one, one, [1], False, False)
-    with pytest.raises(ValueError, match="refused an earlier call.*cannot hold"):
+    with pytest.raises(ValueError, match=r"refused an earlier call.*cannot hold"):
         ask(buffer)
     assert len(buffer) == 1
 

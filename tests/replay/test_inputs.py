@@ -181,6 +181,17 @@ def test_the_buffer_shares_no_memory_with_its_caller():
     assert_same_batch(held, kept)
 
 
+def test_large_batches_reuse_only_memory_that_nothing_refers_to():
+    buffer = pyrl.ReplayBuffer(1, box(4, 10_000), spaces.Discrete(2))
+    held = []
+    for t in range(40):
+        obs = np.full((4, 10_000), t)
+        buffer.add(obs, 0, 0, obs + 1, False, False)
+        batch = buffer.sample(1 + t % 3)
+        held.append(torch.from_numpy(batch.obs)[0] if t % 2 else batch.obs[0, 1:])
+    assert all((view == t).all() for t, view in enumerate(held))
+
+
 def test_batches_keep_structure_and_dtypes_as_arrays_or_tensors():
     space = spaces.Dict(a=spaces.Tuple([spaces.MultiBinary(2), box(2, dtype=np.float64)]))
     step = (space.sample(), 1, 0.5, space.sample(), True, False)
