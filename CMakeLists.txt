@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.26)
 project(pyrl LANGUAGES CXX)
 
 option(PYRL_NATIVE_TESTS "Build the core's tests in place of the Python extension" OFF)
