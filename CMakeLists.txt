@@ -39,6 +39,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES
 endif()
 
 if(PYRL_NATIVE_TESTS)
+  # The widest level's source in baseline instructions, for CPUs that cannot run the real one.
+  add_kernel_level(emulated_wide 64 -Wno-psabi)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cpp)
   add_executable(native_tests ${test_sources})
   target_link_libraries(native_tests PRIVATE core)

@@ -15,7 +15,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --group dev
 	touch $@
 
-$(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.dev
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.dev
 	$(BIN)/python -m pip install -q --group $*
 	touch $@
 
@@ -26,7 +26,7 @@ $(VENV)/.pyrl: $(VENV)/.dev CMakeLists.txt $(filter csrc/%,$(NATIVE))
 demo: install
 	$(BIN)/pyrl train dqn CartPole-v1 --seed 0
 
-test: install test-native
+test: install test-native $(VENV)/.test
 	$(BIN)/pytest -q
 
 test-native: $(VENV)/.dev
@@ -46,5 +46,5 @@ format: $(VENV)/.lint
 	$(BIN)/clang-format -i $(NATIVE)
 
 # Pass pytest options in ARGS, such as ARGS="-k gae".
-bench: install $(VENV)/.bench
+bench: install $(VENV)/.test $(VENV)/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -q bench $(ARGS)

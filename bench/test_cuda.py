@@ -1,10 +1,8 @@
 """Each CUDA kernel against the best plain-torch version, by the time that a run of calls takes
 from the host's first call to the card's last result."""
 
-import copy
 import statistics
 import time
-from itertools import pairwise
 
 import pytest
 import torch
@@ -12,6 +10,7 @@ from gymnasium import spaces
 from torch import nn
 
 import pyrl
+from bench.workloads import target_and_source
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -46,12 +45,6 @@ def compare(record):
     return run
 
 
-def twins(widths):
-    layers = [nn.Linear(a, b) for _ in range(2) for a, b in pairwise(widths)]
-    source = nn.Sequential(*layers).cuda()
-    return copy.deepcopy(source), source
-
-
 def copy_of(megabytes_moved):
     """A plain copy that reads and writes that much in all: the memory's floor."""
     source = torch.rand(int(megabytes_moved * 1e6 / 8), device="cuda")
@@ -61,7 +54,7 @@ def copy_of(megabytes_moved):
 
 @pytest.mark.parametrize("networks", NETWORKS)
 def test_soft_update(compare, networks):
-    target, source = twins(NETWORKS[networks])
+    target, source = target_and_source(2, NETWORKS[networks], "cuda")
     update = pyrl.SoftUpdate(target, source)
     tensors = [[p.detach() for p in module.parameters()] for module in (target, source)]
     values = sum(p.numel() for p in tensors[0])
@@ -80,7 +73,7 @@ def test_soft_update(compare, networks):
 
 @pytest.mark.parametrize("networks", NETWORKS)
 def test_adam(compare, networks):
-    target, source = twins(NETWORKS[networks])
+    target, source = target_and_source(2, NETWORKS[networks], "cuda")
     parameters = list(source.parameters())
     for parameter in parameters:
         parameter.grad = torch.randn_like(parameter)

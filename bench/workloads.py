@@ -1,11 +1,14 @@
 """The data that every contestant is given."""
 
+import copy
 import functools
 from dataclasses import dataclass
+from itertools import pairwise
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from torch import nn
 
 EPISODE = 1000
 ACTIONS = spaces.Box(-1, 1, (6,))
@@ -86,3 +89,9 @@ def pong_steps(count, distinct=20_000):
                 if (count := count - 1) < 0:
                     return
                 yield frames[t : t + 4], frames[t + 1 : t + 5], t + 5 == len(frames)
+
+
+def target_and_source(count, widths, device="cpu"):
+    """Two copies of `count` networks with those layer widths."""
+    layers = [nn.Linear(*pair, device=device) for _ in range(count) for pair in pairwise(widths)]
+    return copy.deepcopy(nn.Sequential(*layers)), nn.Sequential(*layers)

@@ -104,9 +104,6 @@ def reading(path: FilePath) -> Iterator[BinaryIO]:
                 raise ValueError("the file is corrupt: it has data after its end")
         except ValueError as error:
             raise ValueError(f"{os.fspath(path)}: {error}") from error
-        # Only a header that pyrl did not write, with a checksum made to fit, raises these.
-        except (TypeError, LookupError, RecursionError) as error:
-            raise ValueError(f"{os.fspath(path)}: the header is malformed: {error!r}") from error
 
 
 @contextlib.contextmanager

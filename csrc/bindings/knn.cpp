@@ -37,12 +37,13 @@ void search_on_card(Card& card, const Search& search) {
   }
 }
 
-// (squared distances, slots) among the first `count` keys: NumPy arrays on the host and tensors on
+// (squared distances, slots): NumPy arrays on the host and tensors on
 // a card. None if no kernel can do it.
-py::object nearest(py::handle keys, int64_t count, py::handle queries, int64_t k, int threads) {
+py::object nearest(py::handle keys, py::handle queries, int64_t k, int threads) {
   const View stored = matrix(keys, "keys"), asked = matrix(queries, "queries");
+  const int64_t count = stored.shape[0];
   if (stored.device != asked.device || stored.shape[1] != asked.shape[1] || k < 1 || k > count ||
-      count > std::min(stored.shape[0], kMaxKeys))
+      count > kMaxKeys)
     throw py::value_error("the keys, the queries and k do not fit together");
   const bool on_host = stored.device == kHost;
   const int64_t lengths[] = {asked.shape[0], k}, width = stored.shape[1];

@@ -25,7 +25,8 @@ static void keep_for_later(void* owned) noexcept {
 
 Recycled recycled_memory(size_t bytes) {
   auto block = std::make_unique<Block>();
-  if (const auto found = std::ranges::find(idle_blocks, bytes, &Block::bytes); found != idle_blocks.end()) {
+  if (const auto found = std::ranges::find(idle_blocks, bytes, &Block::bytes);
+      found != idle_blocks.end()) {
     *block = std::move(*found);
     std::shift_left(found, idle_blocks.end(), 1);
   } else {

@@ -177,8 +177,10 @@ py::array new_array(DType type, Shape lead, Shape shape) {
   Recycled large = bytes >= kRecycledFrom ? recycled_memory(size_t(bytes)) : Recycled{};
 
   const npy_api& api = npy_api::get();
-  PyObject* array = api.PyArray_NewFromDescr_(api.PyArray_Type_, api.PyArray_DescrFromType_(kNumpyTypes[int(type)]),
-      int(lead.size() + shape.size()), lengths, nullptr, large.memory, large.memory ? npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+  PyObject* array = api.PyArray_NewFromDescr_(
+      api.PyArray_Type_, api.PyArray_DescrFromType_(kNumpyTypes[int(type)]),
+      int(lead.size() + shape.size()), lengths, nullptr, large.memory,
+      large.memory ? npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
   if (!array) throw py::error_already_set();
   if (large.memory) api.PyArray_SetBaseObject_(array, large.owner.release().ptr());
   return py::reinterpret_steal<py::array>(array);

@@ -26,10 +26,12 @@ static std::atomic<const Kernels*> selected{supported_kernels().back()};
 
 const Kernels& kernels() { return *selected.load(std::memory_order_relaxed); }
 
+void use_kernels(const Kernels& level) { selected.store(&level); }
+
 void select_kernels(std::string_view level) {
   std::string names;
   for (const Kernels* candidate : supported_kernels()) {
-    if (level == candidate->level) return selected.store(candidate);
+    if (level == candidate->level) return use_kernels(*candidate);
     names += (names.empty() ? "" : ", ") + std::string(candidate->level);
   }
   throw std::invalid_argument("PYRL_SIMD: this CPU can run " + names + "; got '" +

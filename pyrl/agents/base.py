@@ -154,7 +154,7 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         *,
         env: "EnvSource | None" = None,
         seed: int | None = None,
-        max_steps: int = 1_000_000,
+        max_steps: int = 200_000,
     ) -> evaluation.Evaluation:
         """Plays the best actions in episodes that training has not seen.
 

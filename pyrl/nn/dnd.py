@@ -48,14 +48,14 @@ class DND(nn.Module):
         for name, dtype in zip(_TABLES, dtypes, strict=True):
             shape = (0, self.key_dim) if name == "keys" else (0,)
             self.register_buffer(name, torch.zeros(shape, dtype=dtype))
-        self._size = self._clock = 0
+        self._clock = 0
         self._gradients: list[_Gradient] = []
 
     def __len__(self) -> int:
-        return self._size
+        return len(self.keys)
 
     def extra_repr(self) -> str:
-        return f"key_dim={self.key_dim}, capacity={self.capacity}, k={self.k}, size={self._size}"
+        return f"key_dim={self.key_dim}, capacity={self.capacity}, k={self.k}, size={len(self)}"
 
     def _as_keys(self, name: str, given: Any) -> Tensor:
         keys = self.keys
@@ -72,14 +72,15 @@ class DND(nn.Module):
         Changes nothing and has no gradient. A query with a NaN gets NaN distances.
         """
         queries = self._as_keys("queries", queries)
-        if not self._size:
+        keys = self.keys
+        if not len(keys):
             nothing = queries.new_empty((len(queries), 0))
             return nothing, nothing.long()
-        return nearest(self.keys, self._size, queries, min(self.k, self._size))
+        return nearest(keys, queries, min(self.k, len(keys)))
 
     def forward(self, queries: Any) -> Tensor:
         """Values of shape (B,). In training mode the neighbours count as used, and can learn."""
-        if not self._size:
+        if not len(self):
             raise ValueError("the memory is empty; write to it first")
         queries = self._as_keys("queries", queries)
         slots = self.search(queries)[1]
@@ -153,9 +154,9 @@ class DND(nn.Module):
         """Each distinct id's key, value, slot (-1 if new) and id, as if written in turn."""
         ids, order = ids.sort(stable=True)
         distinct, group, counts = ids.unique_consecutive(return_inverse=True, return_counts=True)
-        stored = self.ids[: self._size]
+        stored = self.ids
         match = torch.searchsorted(distinct, stored).clamp_(max=len(distinct) - 1)
-        known = ((distinct[match] == stored) & self.has_id[: self._size]).nonzero().flatten()
+        known = ((distinct[match] == stored) & self.has_id).nonzero().flatten()
         slots = torch.full_like(distinct, -1).index_copy_(0, match[known], known)
 
         # m moves of alpha leave (1 - alpha)^m of the start, which for a new id is its first value.
@@ -170,40 +171,36 @@ class DND(nn.Module):
         """Fills in the slots of -1, and writes. Of more rows than fit, the last are kept."""
         kept = slice(-self.capacity, None)
         keys, values, slots = keys[kept], values[kept], slots[kept]
-        new = slots < 0
-        appended = min(wanted := int(new.sum()), self.capacity - self._size)
-        self._reserve(self._size + appended)
+        new, size = slots < 0, len(self)
+        wanted = int(new.sum())
+        appended = min(wanted, self.capacity - size)
+        self._lengthen(size + appended)
         now = self._clock + 1 + torch.arange(len(slots), device=slots.device)
         self.used_at[slots[~new]] = now[~new]  # which keeps them from eviction
-        evicted = self.used_at[: self._size if wanted > appended else 0].topk(
-            wanted - appended, largest=False
-        )
-        slots[new] = torch.cat(
-            [self._size + torch.arange(appended, device=slots.device), evicted.indices]
-        )
+        free = torch.arange(size, size + appended, device=slots.device)
+        if wanted > appended:
+            free = torch.cat([free, self.used_at[:size].topk(wanted - appended, largest=False)[1]])
+        slots[new] = free
 
         self.keys[slots], self.values[slots] = keys, values
         self.ids[slots], self.has_id[slots] = (0, False) if ids is None else (ids[kept], True)
         self.used_at[slots] = self.written_at[slots] = now
-        self._size += appended
         self._clock += len(slots)
 
     # Tables made in inference mode could not be written outside it.
     @torch.inference_mode(False)
-    def _reserve(self, rows: int) -> None:
-        if rows <= len(self.keys):
-            return
-        rows = min(self.capacity, max(rows, len(self.keys) * 5 // 4))
-        tables = [getattr(self, name) for name in _TABLES]
-        grown = [table.new_zeros((rows, *table.shape[1:])) for table in tables]
-        for name, table, larger in zip(_TABLES, tables, grown, strict=True):
-            larger[: len(table)] = table
-            setattr(self, name, larger)
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        """Only the rows in use, so that the tables' length is the memory's."""
-        for name in _TABLES:
-            destination[prefix + name] = getattr(self, name)[: self._size]
+    def _lengthen(self, rows: int) -> None:
+        """Each table is the used part of a larger storage, which grows by a quarter when full."""
+        tables = {name: getattr(self, name) for name in _TABLES}
+        for name, table in tables.items():
+            row = table.shape[1:]
+            room = table.untyped_storage().nbytes() // table.element_size() - table.storage_offset()
+            if rows * row.numel() > room:
+                larger = table.new_zeros((min(self.capacity, max(rows, len(table) * 5 // 4)), *row))
+                larger[: len(table)] = table
+                table = larger
+            tables[name] = table.as_strided((rows, *row), table.stride())
+        self._buffers.update(tables)
 
     def _load_from_state_dict(
         self, state: Any, prefix: str, _: Any, __: bool, missing: Any, unexpected: Any, errors: Any
@@ -223,5 +220,5 @@ class DND(nn.Module):
             setattr(self, own, state[name].detach().to(table, copy=True).contiguous())
         # Reads made before the load must not count as later than its writes.
         saved_clock = int(self.used_at.max()) if size else 0
-        self._size, self._clock = size, max(self._clock, saved_clock) + 1
+        self._clock = max(self._clock, saved_clock) + 1
         self.written_at.fill_(self._clock)

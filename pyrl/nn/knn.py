@@ -4,14 +4,14 @@ from torch import Tensor
 from pyrl import _core
 
 
-def nearest(keys: Tensor, count: int, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Squared distances and rows of each query's k nearest among `keys[:count]`, nearest first.
+def nearest(keys: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Squared distances and rows of each query's k nearest keys, nearest first.
 
-    Both matrices are contiguous float32 on one device, and 1 <= k <= count.
+    Both matrices are contiguous float32 on one device, and 1 <= k <= len(keys).
     """
-    found = _core.nearest(keys, count, queries, k, torch.get_num_threads())
+    found = _core.nearest(keys, queries, k, torch.get_num_threads())
     if found is None:
-        return _nearest_with_torch(keys[:count], queries.detach(), k)
+        return _nearest_with_torch(keys, queries.detach(), k)
     return (torch.from_numpy(found[0]), torch.from_numpy(found[1])) if keys.is_cpu else found
 
 

@@ -19,8 +19,11 @@ def write(file: BinaryIO, settings: Settings, beta: float, core: "_core._ReplayC
 
 def read(file: BinaryIO, new_core: Callable[[Settings], Core]) -> tuple[Settings, float, Core]:
     reader = _archive.Reader(file, FORMAT)
-    settings = Settings.from_json(reader.header["settings"])
-    beta = _checks.fraction("beta", reader.header["beta"])
+    try:
+        settings = Settings.from_json(reader.header["settings"])
+        beta = _checks.fraction("beta", reader.header["beta"])
+    except (TypeError, LookupError, RecursionError) as error:
+        raise ValueError(f"the snapshot's header is malformed: {error!r}") from error
     core = new_core(settings)
     core.load(reader.read_block, reader.bytes_at_most)
     return settings, beta, core

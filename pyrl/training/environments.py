@@ -1,6 +1,5 @@
 """Every way of naming an environment, turned into a Gymnasium vector environment."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -32,10 +31,19 @@ def _make_one(source: Any) -> Env:
     return env
 
 
-def _with_own_metadata(env: Env) -> Env:
-    """SyncVectorEnv writes its mode into `metadata`, a dict that the whole class shares."""
-    env.metadata = copy.copy(env.metadata)
-    return env
+class _Member(gym.Wrapper[Any, Any, Any, Any]):
+    """Shields an environment from the SyncVectorEnv that it is put in."""
+
+    def __init__(self, env: Env, owned: bool) -> None:
+        super().__init__(env)
+        self._owned = owned
+        # SyncVectorEnv writes its mode into this dict, which the environment's whole class shares.
+        self.metadata = dict(env.metadata)
+
+    def close(self) -> None:
+        """Some Gymnasium releases call this when the vector environment is collected."""
+        if self._owned:
+            self.env.close()
 
 
 def make_envs(source: EnvSource, num_envs: int) -> Envs:
@@ -46,11 +54,14 @@ def make_envs(source: EnvSource, num_envs: int) -> Envs:
     if isinstance(source, gym.Env):
         if num_envs != 1:
             raise ValueError("num_envs: one Env cannot be multiplied; pass an id or a factory")
-        make = lambda: _with_own_metadata(gym.Wrapper(source))  # noqa: E731
-    elif isinstance(source, str) or callable(source):
-        make = lambda: _with_own_metadata(gym.Wrapper(_make_one(source)))  # noqa: E731
-    else:
+    elif not isinstance(source, str) and not callable(source):
         raise TypeError(f"env: expected an id, an Env, a VectorEnv or a factory, got {source!r}")
+
+    def make() -> Env:
+        if isinstance(source, gym.Env):
+            return _Member(source, owned=False)
+        return _Member(_make_one(source), owned=True)
+
     # With resets left to the collector, a final observation is never a reference into an array
     # that the reset overwrites.
     return SyncVectorEnv([make] * num_envs, copy=False, autoreset_mode=AutoresetMode.DISABLED)

@@ -67,8 +67,8 @@ def filled(kind, env, steps=40, **options):
     buffer = kind(60, env.observation_space, env.action_space, "cpu", env.num_envs, **options)
     env.seed(0)
     obs, rng = env.reset(), np.random.default_rng(0)
-    for _ in range(steps):
-        action = (rng.random(env.num_envs) < [0.5, 0.05][: env.num_envs]).astype(int)
+    for t in range(steps):
+        action = np.array([t % 2, 0][: env.num_envs])  # one lasts to the time limit, and one falls
         next_obs, reward, done, infos = env.step(action)
         pairs = zip(next_obs, infos, strict=True)
         final = np.stack([info.get("terminal_observation", row) for row, info in pairs])

@@ -202,6 +202,15 @@ def test_predict_refuses_what_is_not_an_observation():
             agent.predict(obs)
 
 
+def test_your_environment_is_never_closed_and_its_class_never_changed():
+    env = Chain()
+    env.close = lambda: pytest.fail("closed")
+    agent = pyrl.DQN(env, **QUICK).learn(10)
+    agent.evaluate(1)
+    agent._collector.envs.close()
+    assert "autoreset_mode" not in Chain.metadata
+
+
 def test_an_endless_evaluation_is_an_error():
     with pytest.raises(ValueError, match="did not end within 50 steps"):
         pyrl.DQN(Forever).evaluate(max_steps=50)

@@ -1,10 +1,16 @@
 #include "check.h"
 #include "kernels/dispatch.h"
 
+namespace pyrl {
+extern const Kernels kernels_emulated_wide;
+}
+
 int main() {
+  auto levels = pyrl::supported_kernels();
+  levels.push_back(&pyrl::kernels_emulated_wide);
   int passed = 0;
-  for (const pyrl::Kernels* level : pyrl::supported_kernels()) {
-    pyrl::select_kernels(level->level);
+  for (const pyrl::Kernels* level : levels) {
+    pyrl::use_kernels(*level);
     for (const Test& test : all_tests) {
       std::printf("%s at %s\n", test.name, level->level);
       test.run();

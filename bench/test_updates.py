@@ -1,13 +1,11 @@
-import copy
 import functools
-from itertools import pairwise
 
 import pytest
 import torch
 from stable_baselines3.common.utils import polyak_update
-from torch import nn
 
 import pyrl
+from bench.workloads import target_and_source
 
 # How many networks, and their widths.
 NETWORKS = {
@@ -24,9 +22,7 @@ NETWORKS = {
 @pytest.mark.parametrize("threads", [1, 2])
 def test_soft_update(timed, threads, networks, name):
     torch.set_num_threads(threads)
-    count, widths = NETWORKS[networks]
-    source = nn.Sequential(*(nn.Linear(*pair) for _ in range(count) for pair in pairwise(widths)))
-    target = copy.deepcopy(source)
+    target, source = target_and_source(*NETWORKS[networks])
     if name == "pyrl":
         call = functools.partial(pyrl.SoftUpdate(target, source), 0.005)
     elif name == "SB3":
@@ -36,3 +32,13 @@ def test_soft_update(timed, threads, networks, name):
         tensors = [[p.detach() for p in module.parameters()] for module in (target, source)]
         call = functools.partial(torch._foreach_lerp_, *tensors, 0.005)
     timed(f"SoftUpdate, {networks}" + ", two threads" * (threads > 1), name, call)
+
+
+@pytest.mark.parametrize("name", ["pyrl", "fused Adam"])
+@pytest.mark.parametrize("networks", ["twin 64 x 64", "twin 256 x 256", "twin 2048 x 2048"])
+def test_adam(timed, networks, name):
+    parameters = list(target_and_source(*NETWORKS[networks])[1].parameters())
+    for parameter in parameters:
+        parameter.grad = torch.randn_like(parameter)
+    kind = pyrl.optim.Adam if name == "pyrl" else functools.partial(torch.optim.Adam, fused=True)
+    timed(f"Adam, {networks}", name, kind(parameters).step)
