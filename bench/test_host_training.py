@@ -1,6 +1,5 @@
 """Whole training runs in each host, with pyrl's buffer and with the stock one."""
 
-import statistics
 import time
 
 import numpy as np
@@ -14,9 +13,9 @@ def sb3_run(ours, algorithm):
     from pyrl.adapters import sb3
 
     env, steps, options = {
-        "DQN": ("CartPole-v1", 8000, {"replay_buffer_class": sb3.ReplayBuffer}),
-        "SAC": ("Pendulum-v1", 400, {"replay_buffer_class": sb3.ReplayBuffer}),
-        "PPO": ("CartPole-v1", 4096, {"rollout_buffer_class": sb3.RolloutBuffer}),
+        "DQN": ("CartPole-v1", 4000, {"replay_buffer_class": sb3.ReplayBuffer}),
+        "SAC": ("Pendulum-v1", 300, {"replay_buffer_class": sb3.ReplayBuffer}),
+        "PPO": ("CartPole-v1", 2048, {"rollout_buffer_class": sb3.RolloutBuffer}),
     }[algorithm.split()[0]]
     if algorithm.endswith("subclass"):
         kind, options = getattr(sb3 if ours else stock, algorithm.split()[0]), {}
@@ -32,7 +31,7 @@ def cleanrl_run(ours, _):
     from examples import cleanrl_dqn
 
     buffer = cleanrl_dqn.new_buffer() if ours else cleanrl_dqn.new_buffer(ReplayBuffer)
-    return 8000, lambda: cleanrl_dqn.train(buffer, 8000)
+    return 5000, lambda: cleanrl_dqn.train(buffer, 5000)
 
 
 def tianshou_run(ours, _):
@@ -65,9 +64,9 @@ ROWS += [(host, "DQN") for host in ("CleanRL", "Tianshou", "TorchRL")]
 
 @pytest.mark.parametrize(("host", "algorithm"), ROWS)
 def test_whole_run(record, host, algorithm):
-    """The median of three runs each, taken in turn after one to warm up."""
+    """The best of six runs each, taken in turn: the gains are smaller than a busy host's noise."""
     times = {"stock": [], "pyrl": []}
-    for _ in range(4):
+    for _ in range(6):
         for name, kept in times.items():
             np.random.seed(0)  # noqa: NPY002
             torch.manual_seed(0)
@@ -76,4 +75,4 @@ def test_whole_run(record, host, algorithm):
             run()
             kept.append((time.perf_counter() - start) / steps * 1e6)
     for name, kept in times.items():
-        record(f"{host} {algorithm}, a step of a whole run", name, statistics.median(kept[1:]))
+        record(f"{host} {algorithm}, a step of a whole run", name, min(kept))

@@ -18,8 +18,10 @@ class Best {
  public:
   Best(Neighbour* room, int64_t k) : room_(room), k_(k) {}
 
+  bool takes(Neighbour candidate) const { return candidate < bound_; }
+
   void offer(Neighbour candidate) {
-    if (candidate >= bound_) return;
+    if (!takes(candidate)) return;
     room_[count_++] = candidate;
     if (count_ < 2 * k_) return;
     std::nth_element(room_, room_ + k_, room_ + count_);
@@ -43,7 +45,10 @@ void scan(const Search& search, const float* queries, int64_t count, int64_t beg
     for (int64_t q = 0; q < count; ++q) {
       kernels().squared_distances(queries + q * search.width, search.keys + begin * search.width,
                                   keys, search.width, distances);
+      uint32_t least = ~0u;
+      for (int64_t i = 0; i < keys; ++i) least = std::min(least, distance_bits(distances[i]));
       Best own = best[q];
+      if (!own.takes(neighbour(least, begin))) continue;
       for (int64_t i = 0; i < keys; ++i)
         own.offer(neighbour(distance_bits(distances[i]), begin + i));
       best[q] = own;

@@ -211,7 +211,7 @@ const std::byte* Storage::next_obs(Place place, size_t field) const {
 template <bool plain>
 void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& window_rule,
                           const BatchArrays& arrays) const {
-  constexpr int64_t kGroup = 4, kAhead = 8;
+  constexpr int64_t kGroup = kRowsPerCopy, kAhead = 8;
   struct Sources {
     const std::byte *first, *last, *inline_obs;
   } groups[2][kGroup];
@@ -281,11 +281,13 @@ void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& 
         copy_field(out.next_obs[queued.field], bytes, next_obs);
         continue;
       }
+      ObservationCopy copies[kGroup];
       for (int64_t k = 0; k < rows; ++k) {
         const size_t row = (begin + k) * bytes;
-        kernels().copy_observations(obs(group[k]), next_obs(group[k]), bytes,
-                                    out.obs[queued.field] + row, out.next_obs[queued.field] + row);
+        copies[k] = {obs(group[k]), next_obs(group[k]), out.obs[queued.field] + row,
+                     out.next_obs[queued.field] + row};
       }
+      kernels().copy_observations(copies, int(rows), bytes);
     }
   };
 

@@ -16,6 +16,10 @@ PYRL_LOGIC void distances_to_rows(const float* query, const float* keys, int64_t
   Piece sums[rows][8 / kPieceWidth] = {};
   int64_t d = 0;
   for (; d + 8 <= width; d += 8) {
+    // Over this loop, these cover a later group's rows from start to end.
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(keys + rows * d) + 4096;
+    for (int line = 0; line < rows / 2; ++line)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + 64 * line));
     for (int r = 0; r < rows; ++r) {
       for (int p = 0; p < 8 / kPieceWidth; ++p) {
         const int64_t at = d + p * kPieceWidth;
@@ -24,9 +28,12 @@ PYRL_LOGIC void distances_to_rows(const float* query, const float* keys, int64_t
       }
     }
   }
+#pragma GCC unroll 4
   for (int r = 0; r < rows; ++r) {
+    const Piece low = sums[r][0], high = sums[r][8 / kPieceWidth - 1];
+    constexpr int h = kPieceWidth - 4;
     const Four half =
-        load_as<Four>(sums[r]) + load_as<Four>(reinterpret_cast<const char*>(sums[r]) + 16);
+        Four{low[0], low[1], low[2], low[3]} + Four{high[h], high[h + 1], high[h + 2], high[h + 3]};
     float sum = (half[0] + half[2]) + (half[1] + half[3]);
     for (int64_t t = d; t < width; ++t)
       sum += (keys[r * width + t] - query[t]) * (keys[r * width + t] - query[t]);

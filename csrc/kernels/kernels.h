@@ -16,6 +16,13 @@ struct ReturnKernels {
   void (*gae)(const Rollout<T>&, double gamma, double lam, double* carry, T* advantage, T* target);
 };
 
+// The two sources may overlap.
+struct ObservationCopy {
+  const std::byte *obs, *next_obs;
+  std::byte *obs_out, *next_obs_out;
+};
+constexpr int kRowsPerCopy = 4;
+
 struct Kernels {
   const char* level;
   // The leaf that holds each mass. Needs masses >= 0 and a positive total; overwrites `mass`.
@@ -29,9 +36,8 @@ struct Kernels {
   double (*sum_of_squares)(const float* values, int64_t count);
   void (*squared_distances)(const float* query, const float* keys, int64_t count, int64_t width,
                             float* out);
-  // Copies two observations of `bytes` each, which may overlap. For long ones.
-  void (*copy_observations)(const std::byte* obs, const std::byte* next_obs, size_t bytes,
-                            std::byte* obs_out, std::byte* next_obs_out);
+  // Copies up to kRowsPerCopy pairs of long observations, of `bytes` each.
+  void (*copy_observations)(const ObservationCopy*, int count, size_t bytes);
   ReturnKernels<float> returns32;
   ReturnKernels<double> returns64;
 };

@@ -104,7 +104,8 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int) -> Batch:
         """Draws with replacement."""
-        batch_size = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
+        if type(batch_size) is not int or not 0 < batch_size < 1_000_000:  # saves a call
+            batch_size = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
         return tuple.__new__(Batch, self._core.sample(batch_size, self._beta, self._deliver))
 
     def end_episodes(self, mask: Any = None) -> None:

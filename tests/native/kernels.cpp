@@ -98,8 +98,9 @@ TEST(observations_are_copied_whole_however_they_overlap) {
     for (size_t apart : {size_t{0}, bytes / 3, bytes, bytes + 5}) {
       std::vector<std::byte> stored(bytes + apart + 1), obs(bytes + 1), next_obs(bytes + 1);
       for (size_t i = 0; i < stored.size(); ++i) stored[i] = std::byte(i % 251 + 1);
-      kernels().copy_observations(stored.data() + 1, stored.data() + 1 + apart, bytes,
-                                  obs.data() + 1, next_obs.data() + 1);
+      const ObservationCopy row{stored.data() + 1, stored.data() + 1 + apart, obs.data() + 1,
+                                next_obs.data() + 1};
+      kernels().copy_observations(&row, 1, bytes);
       CHECK(std::equal(obs.begin() + 1, obs.end(), stored.begin() + 1));
       CHECK(std::equal(next_obs.begin() + 1, next_obs.end(), stored.begin() + 1 + apart));
     }

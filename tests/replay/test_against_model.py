@@ -16,6 +16,7 @@ SPACES = [
     spaces.Discrete(3),
     box(3, 2, dtype=np.uint8),
     box(70),
+    box(5, 61),
     spaces.Dict(
         frames=box(4, 2, 3, dtype=np.uint8),
         rest=spaces.Tuple([spaces.MultiBinary(2), spaces.Dict(x=box(dtype=np.float64))]),
@@ -151,6 +152,6 @@ class Scenario:
             assert len(self.buffer) == len(self.model.stored)
 
 
-@pytest.mark.parametrize("seed", range(160))
+@pytest.mark.parametrize("seed", range(168))
 def test_random_operations_agree_with_the_model(storage, seed, tmp_path):
     Scenario(seed).run(tmp_path / "buffer")
