@@ -58,6 +58,8 @@ def test_sb3_and_cleanrl(timed, host, suffix, work, size, name):
 def test_sb3_pixels(timed, call, name):
     buffer = fill_sb3(sb3.ReplayBuffer if name == "pyrl" else buffers.ReplayBuffer)
     frames, zero = np.asarray(buffer.observations[:500]), np.zeros(1)
+    # As SB3's wrappers give them: channels last in memory, and seen first.
+    frames = np.moveaxis(np.moveaxis(frames, 2, -1).copy(), -1, 2)
     pairs = itertools.cycle(list(itertools.pairwise(frames)))
     calls = {
         "sample 32": lambda: buffer.sample(32),

@@ -140,7 +140,8 @@ SHARED = torch.zeros(4)
         ([torch.zeros(1).expand(3)], [torch.ones(3)], "expanded"),
         ([SHARED, SHARED], [torch.ones(4), torch.ones(4)], "share memory"),
         ([SHARED, SHARED[1:]], [torch.ones(4), torch.ones(3)], "share memory"),
-        ([SHARED[1:]], [SHARED[:-1]], "partly overlap"),
+        ([SHARED[1:]], [SHARED[:-1]], "source of tensor 1 overlaps the target of tensor 1"),
+        ([SHARED[:2], SHARED[2:]], [SHARED[2:], SHARED[:2]], "overlaps the target"),
     ],
 )
 def test_a_mismatch_is_found_before_any_write(targets, sources, message):

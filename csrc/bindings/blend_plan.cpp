@@ -15,10 +15,12 @@ bool same_values(const View& a, const View& b) {
   return a.data == b.data && a.dtype == b.dtype && same_layout(a, b);
 }
 
+std::byte* end_of(const View& view) { return view.data + view.count() * size_of(view.dtype); }
+
 // Exact for dense views; views with gaps may interleave, and count as apart.
 bool overlap(const View& a, const View& b) {
-  const auto end = [](const View& view) { return view.data + view.count() * size_of(view.dtype); };
-  return a.device == b.device && a.data < end(b) && b.data < end(a) && is_dense(a) && is_dense(b);
+  return a.device == b.device && a.data < end_of(b) && b.data < end_of(a) && is_dense(a) &&
+         is_dense(b);
 }
 
 std::optional<BlendKind> native_kind(DType target, DType source, bool copy) {
@@ -61,6 +63,7 @@ class PairChecker {
     pairs.erase(std::unique(pairs.begin(), pairs.end(),
                             [&](const Pair& a, const Pair& b) { return are_tied(a, b); }),
                 pairs.end());
+    check_no_source_is_written(pairs);
     return pairs;
   }
 
@@ -90,8 +93,20 @@ class PairChecker {
       if (target.shape[axis] > 1 && target.strides[axis] == 0)
         throw py::value_error(name(index) + ": the target is an expanded view");
     }
-    if (overlap(target, source) && !same_values(target, source))
-      throw py::value_error(name(index) + ": the target and the source partly overlap");
+  }
+
+  // The result would depend on the order of the writes. `pairs` is sorted by target.
+  void check_no_source_is_written(const std::vector<Pair>& pairs) const {
+    const auto start = [](const Pair& pair) {
+      return std::pair(pair.target.device, pair.target.data);
+    };
+    for (const Pair& pair : pairs) {
+      const auto after = std::ranges::lower_bound(
+          pairs, std::pair(pair.source.device, end_of(pair.source)), {}, start);
+      if (after != pairs.begin() && overlap(after[-1].target, pair.source))
+        throw py::value_error(text("the source of ", name(pair.index), " overlaps the target of ",
+                                   name(after[-1].index)));
+    }
   }
 
   bool are_tied(const Pair& a, const Pair& b) const {

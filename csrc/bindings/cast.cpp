@@ -70,14 +70,14 @@ bool assign(To& out, Number value) {
     } else {
       out = To(value);
     }
-    return !std::isinf(number(out)) | std::isinf(double(value));
+    return int(!std::isinf(number(out))) | int(std::isinf(double(value)));
   } else if constexpr (std::is_integral_v<Number>) {
     out = To(value);
     return std::in_range<To>(value);
   } else {
     constexpr Number least = Number(std::numeric_limits<To>::min());
     constexpr Number beyond = Number(std::numeric_limits<To>::max() / 2 + 1) * 2;
-    out = To((value >= least) & (value < beyond) ? value : 0);
+    out = To(value >= least && value < beyond ? value : 0);
     return Number(out) == value;
   }
 }
@@ -104,7 +104,11 @@ std::optional<double> cast_run(const std::byte* from, int64_t stride, int64_t co
   int misfits = 0;
   if (stride == sizeof(From)) {
     for (int64_t i = 0; i < count; ++i) misfits |= !cast_one(i, sizeof(From));
+  } else if (sizeof(From) == 1 && std::is_same_v<To, From> && stride == 4) {
+    // A stack of four frames, seen with its last axis first, as image wrappers give it.
+    for (int64_t i = 0; i < count; ++i) cast_one(i, 4);
   } else {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) misfits |= !cast_one(i, stride);
   }
   for (int64_t i = 0; misfits && i < count; ++i) {

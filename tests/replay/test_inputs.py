@@ -43,6 +43,13 @@ def test_every_form_of_an_array_is_stored_alike(storage, form):
     np.testing.assert_array_equal(stored_as(np.float32, form), VALUES, strict=True)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_an_image_seen_with_its_channels_first(channels):
+    image = np.random.default_rng(0).integers(256, size=(9, 11, channels), dtype=np.uint8)
+    view = image.transpose(2, 0, 1)
+    np.testing.assert_array_equal(stored_as(np.uint8, view), view)
+
+
 @pytest.mark.parametrize(("source", "field"), list(itertools.product(DTYPES, DTYPES)))
 def test_a_cast_keeps_the_value_or_is_refused(source, field):
     edges = [0, 1, -1, 2, 0.5, 127, 128, 255, 256, -129, 65504, 65536, 2**31, 2**63, -(2**63)]
