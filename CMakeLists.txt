@@ -44,6 +44,17 @@ if(PYRL_NATIVE_TESTS)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cpp)
   add_executable(native_tests ${test_sources})
   target_link_libraries(native_tests PRIVATE core)
+
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    file(GLOB emulated CONFIGURE_DEPENDS csrc/cuda/*.cu tests/native/emulator/*.cpp)
+    list(FILTER emulated EXCLUDE REGEX "module.cu$")
+    set_source_files_properties(${emulated} PROPERTIES LANGUAGE CXX)
+    add_executable(emulated_cuda_tests ${emulated})
+    target_include_directories(emulated_cuda_tests PRIVATE tests/native/emulator)
+    target_compile_options(emulated_cuda_tests PRIVATE -Wno-unknown-pragmas -Wno-sign-compare
+                           -fno-strict-aliasing)
+    target_link_libraries(emulated_cuda_tests PRIVATE core)
+  endif()
   return()
 endif()
 

@@ -32,7 +32,7 @@ test: install test-native $(VENV)/.test
 test-native: $(VENV)/.dev
 	$(BIN)/cmake -S . -B build/sanitized -DPYRL_NATIVE_TESTS=ON -DPYRL_SANITIZE=address,undefined
 	$(BIN)/cmake --build build/sanitized --parallel 2
-	build/sanitized/native_tests
+	for tests in build/sanitized/*_tests; do $$tests || exit; done
 
 lint: install $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 #include "bindings/card.h"
 
 #include <cstring>
+#include <utility>
 #include <map>
 
 #include "bindings/areas.h"

@@ -46,7 +46,7 @@ class BoundCardReplay {
     CardInputs inputs(card_);
     const auto [rows, steps, misfit] = format_.read(arguments, inputs);
     if (steps == 0) return;
-    CardArrays in = arrays_of(rows);
+    CardArrays in = card_arrays(replay_, rows);
     in.truncated = const_cast<uint8_t*>(rows.truncated);
     const int64_t lengths[] = {2, steps, replay_.lanes};
     const Allocation scratch = card_.empty(DType::kInt64, lengths);
@@ -58,7 +58,7 @@ class BoundCardReplay {
     if (!maybe_filled_) throw py::value_error("sample: the buffer is empty");
     NewBatch batch(format_, checked_batch_size(count), card_);
     const BatchArrays& given = batch.arrays();
-    CardArrays out = arrays_of(given);
+    CardArrays out = card_arrays(replay_, given);
     out.discount = given.discount, out.weight = given.weight, out.id = given.id;
     run(kernels_->sample, out, count, beta);
     return batch.finish();
@@ -135,21 +135,6 @@ class BoundCardReplay {
       last_stream_ = stream;
     }
     card_.run(launch, replay_, arguments...);
-  }
-
-  // The arrays that Rows and BatchArrays have in common.
-  template <class Arrays>
-  CardArrays arrays_of(const Arrays& given) const {
-    CardArrays arrays{};
-    const int observations = replay_.observation_fields;
-    for (int f = 0; f < replay_.fields; ++f) {
-      arrays.field[f] =
-          const_cast<std::byte*>(f < observations ? given.obs[f] : given.payload[f - observations]);
-      if (f < observations) arrays.next_obs[f] = const_cast<std::byte*>(given.next_obs[f]);
-    }
-    arrays.reward = const_cast<float*>(given.reward);
-    arrays.terminated = const_cast<uint8_t*>(given.terminated);
-    return arrays;
   }
 
   py::object bytes(size_t offset, size_t count) const {

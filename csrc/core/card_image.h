@@ -9,6 +9,21 @@ namespace pyrl {
 // The layout, with no memory yet. Throws std::invalid_argument for too many fields.
 CardReplay plan_card_replay(const Schema&, const ReplayOptions&);
 
+// The arrays that Rows and BatchArrays have in common.
+template <class Arrays>
+CardArrays card_arrays(const CardReplay& replay, const Arrays& given) {
+  CardArrays arrays{};
+  const int observations = replay.observation_fields;
+  for (int f = 0; f < replay.fields; ++f) {
+    arrays.field[f] =
+        const_cast<std::byte*>(f < observations ? given.obs[f] : given.payload[f - observations]);
+    if (f < observations) arrays.next_obs[f] = const_cast<std::byte*>(given.next_obs[f]);
+  }
+  arrays.reward = const_cast<float*>(given.reward);
+  arrays.terminated = const_cast<uint8_t*>(given.terminated);
+  return arrays;
+}
+
 // A copy of the card's block in host memory.
 class CardImage final : public Contents {
  public:

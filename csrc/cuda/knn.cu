@@ -140,15 +140,15 @@ CudaError nearest(Queue queue, const Search& search, uint32_t* scratch) {
   const int64_t tiles = tiles_for(search.key_count);
   const Distances distances{scratch, scratch + search.query_count * tiles * kKeysPerTile, tiles};
   return on_queue(queue, [&](cudaStream_t stream) {
-    const auto launch = [&](auto kernel, int queries) {
+    const auto start = [&](auto kernel, int queries) {
       const dim3 blocks(blocks_for(search.key_count, kKeysPerBlock, kMaxKeys),
                         blocks_for(search.query_count, queries));
-      kernel<<<blocks, kKeysPerBlock, 0, stream>>>(search, distances);
+      launch(kernel, blocks, kKeysPerBlock, stream, search, distances);
     };
-    search.query_count == 1    ? launch(distance_kernel<1>, 1)
-    : search.query_count <= 16 ? launch(distance_kernel<8>, 8)
-                               : launch(distance_kernel<32>, 32);
-    select_kernel<<<unsigned(search.query_count), kSelectThreads, 0, stream>>>(search, distances);
+    search.query_count == 1    ? start(distance_kernel<1>, 1)
+    : search.query_count <= 16 ? start(distance_kernel<8>, 8)
+                               : start(distance_kernel<32>, 32);
+    launch(select_kernel, unsigned(search.query_count), kSelectThreads, stream, search, distances);
   });
 }
 

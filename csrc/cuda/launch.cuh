@@ -4,6 +4,15 @@
 
 #include "cuda/kernels.h"
 
+// The tests' emulator has a launch() of its own, since only nvcc knows this syntax.
+#ifdef __CUDACC__
+template <class Kernel, class... Arguments>
+void launch(Kernel kernel, dim3 blocks, unsigned threads, cudaStream_t stream,
+            const Arguments&... arguments) {
+  kernel<<<blocks, threads, 0, stream>>>(arguments...);
+}
+#endif
+
 namespace pyrl {
 
 // Runs enqueue(stream) with the queue's device current, and restores the caller's.
@@ -33,5 +42,15 @@ void add_return_kernels(CudaKernels&);
 void add_search_kernels(CudaKernels&);
 void add_replay_writers(CudaKernels&);
 void add_replay_readers(CudaKernels&);
+
+inline CudaKernels all_kernels() {
+  CudaKernels kernels{};
+  add_update_kernels(kernels);
+  add_return_kernels(kernels);
+  add_search_kernels(kernels);
+  add_replay_writers(kernels);
+  add_replay_readers(kernels);
+  return kernels;
+}
 
 }  // namespace pyrl

@@ -4,13 +4,7 @@
 
 // The module is one capsule, so that it needs no bindings of its own.
 PyMODINIT_FUNC PyInit__cuda() {
-  static pyrl::CudaKernels kernels;
-  pyrl::add_update_kernels(kernels);
-  pyrl::add_return_kernels(kernels);
-  pyrl::add_search_kernels(kernels);
-  pyrl::add_replay_writers(kernels);
-  pyrl::add_replay_readers(kernels);
-
+  static pyrl::CudaKernels kernels = pyrl::all_kernels();
   static PyModuleDef definition{PyModuleDef_HEAD_INIT, "_cuda", "pyrl's CUDA kernels.", -1};
   PyObject* module = PyModule_Create(&definition);
   PyObject* capsule = PyCapsule_New(&kernels, pyrl::kCudaCapsule, nullptr);

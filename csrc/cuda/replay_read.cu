@@ -111,9 +111,9 @@ CudaError sample(Queue queue, const CardReplay& replay, const CardArrays& out, i
                  double beta) {
   return on_queue(queue, [&](cudaStream_t stream) {
     const unsigned draw_blocks = blocks_for(count, kDrawThreads, kMaxDrawBlocks);
-    draw_kernel<<<draw_blocks, kDrawThreads, 0, stream>>>(replay, out.id, count);
-    gather_kernel<<<blocks_for(count, 1), threads_for_row(replay), 0, stream>>>(replay, out, count,
-                                                                                draw_blocks, beta);
+    launch(draw_kernel, draw_blocks, kDrawThreads, stream, replay, out.id, count);
+    launch(gather_kernel, blocks_for(count, 1), threads_for_row(replay), stream, replay, out, count,
+           draw_blocks, beta);
   });
 }
 

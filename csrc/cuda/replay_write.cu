@@ -208,36 +208,36 @@ CudaError add(Queue queue, const CardReplay& replay, const CardArrays& in, int64
   const Addition addition{in, steps, scratch, scratch + rows};
   return on_queue(queue, [&](cudaStream_t stream) {
     const unsigned blocks = blocks_for(rows, 1), threads = threads_for_row(replay);
-    inspect_rows<<<blocks, threads, 0, stream>>>(replay, addition, misfit);
-    advance_lanes<<<blocks_for(replay.lanes, kLaneThreads), kLaneThreads, 0, stream>>>(replay,
-                                                                                       addition);
-    store_rows<<<blocks, threads, 0, stream>>>(replay, addition);
-    finish_add<<<1, 32 * blocks_for(rows, 32, kTreeThreads / 32), 0, stream>>>(
-        replay, addition.placed, rows);
+    launch(inspect_rows, blocks, threads, stream, replay, addition, misfit);
+    launch(advance_lanes, blocks_for(replay.lanes, kLaneThreads), kLaneThreads, stream, replay,
+           addition);
+    launch(store_rows, blocks, threads, stream, replay, addition);
+    launch(finish_add, 1, 32 * blocks_for(rows, 32, kTreeThreads / 32), stream, replay,
+           addition.placed, rows);
   });
 }
 
 CudaError update_priorities(Queue queue, const CardReplay& replay, const int64_t* ids,
                             const void* errors, bool wide, int64_t count, const uint8_t* misfit) {
   return on_queue(queue, [&](cudaStream_t stream) {
-    const auto launch = [&](const auto* typed) {
-      update_kernel<<<1, kTreeThreads, 0, stream>>>(replay, ids, typed, int(count), misfit);
+    const auto start = [&]<class T>(const T* typed) {
+      launch(update_kernel<T>, 1, kTreeThreads, stream, replay, ids, typed, int(count), misfit);
     };
-    wide ? launch(static_cast<const double*>(errors)) : launch(static_cast<const float*>(errors));
+    wide ? start(static_cast<const double*>(errors)) : start(static_cast<const float*>(errors));
   });
 }
 
 CudaError end_episodes(Queue queue, const CardReplay& replay, const uint8_t* mask) {
   return on_queue(queue, [&](cudaStream_t stream) {
-    end_episodes_kernel<<<blocks_for(replay.lanes, kLaneThreads), kLaneThreads, 0, stream>>>(replay,
-                                                                                             mask);
+    launch(end_episodes_kernel, blocks_for(replay.lanes, kLaneThreads), kLaneThreads, stream,
+           replay, mask);
   });
 }
 
 CudaError clear(Queue queue, const CardReplay& replay) {
   return on_queue(queue, [&](cudaStream_t stream) {
     cudaMemsetAsync(replay.memory + replay.sums_at, 0, replay.winners_at - replay.sums_at, stream);
-    clear_kernel<<<blocks_for(replay.lanes, kLaneThreads), kLaneThreads, 0, stream>>>(replay);
+    launch(clear_kernel, blocks_for(replay.lanes, kLaneThreads), kLaneThreads, stream, replay);
   });
 }
 

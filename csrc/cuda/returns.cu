@@ -89,8 +89,8 @@ __global__ void narrow_gae_kernel(Advantages<T> job) {
 template <class T>
 CudaError n_step(Queue queue, const Rollout<T>& in, int64_t n_step, double gamma, T* returns) {
   return on_queue(queue, [&](cudaStream_t stream) {
-    n_step_kernel<<<blocks_for(in.steps * in.columns, kThreads), kThreads, 0, stream>>>(
-        in, n_step, gamma, returns);
+    launch(n_step_kernel<T>, blocks_for(in.steps * in.columns, kThreads), kThreads, stream, in,
+           n_step, gamma, returns);
   });
 }
 
@@ -100,9 +100,9 @@ CudaError gae(Queue queue, const Rollout<T>& in, double gamma, double lam, T* ad
   const Advantages<T> job{in, gamma, lam, advantage, target};
   return on_queue(queue, [&](cudaStream_t stream) {
     if (in.columns >= kWideRollout) {
-      wide_gae_kernel<<<blocks_for(in.columns, 32), 32, 0, stream>>>(job);
+      launch(wide_gae_kernel<T>, blocks_for(in.columns, 32), 32, stream, job);
     } else {
-      narrow_gae_kernel<<<unsigned(in.columns), kThreads, 0, stream>>>(job);
+      launch(narrow_gae_kernel<T>, unsigned(in.columns), kThreads, stream, job);
     }
   });
 }

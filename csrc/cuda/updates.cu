@@ -30,8 +30,8 @@ struct SpanList {
   }
 };
 
-template <class Span, class Launch>
-void for_each_list(const Span* spans, int64_t count, Launch launch) {
+template <class Span, class Use>
+void for_each_list(const Span* spans, int64_t count, Use use) {
   for (int64_t first = 0; first < count; first += kSpansPerLaunch) {
     SpanList<Span> list;
     int64_t chunks = 0;
@@ -40,7 +40,7 @@ void for_each_list(const Span* spans, int64_t count, Launch launch) {
       list.chunks_through[list.count] = chunks +=
           (spans[first + list.count].count + kChunk - 1) / kChunk;
     }
-    launch(list);
+    use(list);
   }
 }
 
@@ -122,7 +122,7 @@ __global__ void adam_kernel(const __grid_constant__ SpanList<AdamSpan> list, dou
 CudaError blend(Queue queue, const BlendSpan* spans, int64_t count, double tau) {
   return on_queue(queue, [&](cudaStream_t stream) {
     for_each_list(spans, count, [&](const SpanList<BlendSpan>& list) {
-      blend_kernel<<<blocks_for(list.chunks(), 1), kThreads, 0, stream>>>(list, tau);
+      launch(blend_kernel, blocks_for(list.chunks(), 1), kThreads, stream, list, tau);
     });
   });
 }
@@ -133,13 +133,13 @@ CudaError adam(Queue queue, const AdamSpan* spans, int64_t count, double max_nor
     int norm_count = 0;
     for_each_list(spans, norms ? count : 0, [&](const SpanList<AdamSpan>& list) {
       const unsigned blocks = blocks_for(list.chunks(), 1, kNormBlocks);
-      norm_kernel<<<blocks, kThreads, 0, stream>>>(list, norms + norm_count);
+      launch(norm_kernel, blocks, kThreads, stream, list, norms + norm_count);
       norm_count += blocks;
     });
     for_each_list(spans, count, [&](const SpanList<AdamSpan>& list) {
       // Each block adds up the norms again, so with clipping there are fewer, longer-lived blocks.
       const unsigned blocks = blocks_for(list.chunks(), 1, norms ? 1 << 12 : 1 << 22);
-      adam_kernel<<<blocks, kThreads, 0, stream>>>(list, max_norm, norms, norm_count, tau);
+      launch(adam_kernel, blocks, kThreads, stream, list, max_norm, norms, norm_count, tau);
     });
   });
 }

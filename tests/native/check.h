@@ -12,6 +12,15 @@ struct Test {
 
 inline std::vector<Test> all_tests;
 
+// Returns how many ran; a failure aborts.
+inline int run_all_tests(const char* where) {
+  for (const Test& test : all_tests) {
+    std::printf("%s, %s\n", test.name, where);
+    test.run();
+  }
+  return int(all_tests.size());
+}
+
 #define TEST(name)                                                              \
   static void name();                                                           \
   static const bool name##_listed = (all_tests.push_back({#name, name}), true); \

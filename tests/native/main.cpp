@@ -11,11 +11,7 @@ int main() {
   int passed = 0;
   for (const pyrl::Kernels* level : levels) {
     pyrl::use_kernels(*level);
-    for (const Test& test : all_tests) {
-      std::printf("%s at %s\n", test.name, level->level);
-      test.run();
-      ++passed;
-    }
+    passed += run_all_tests(level->level);
   }
   std::printf("%d passed, 0 failed\n", passed);
 }

@@ -5,81 +5,29 @@
 #include <stdexcept>
 
 #include "check.h"
-#include "core/card_image.h"
-#include "core/snapshot.h"
+#include "random_steps.h"
 
 using namespace pyrl;
 
 namespace {
 
-using Bytes = std::vector<std::byte>;
-
-// One inline field, and a stack of four frames of three bytes.
-const Schema kSchema{{{5, 1, true}, {12, 3, false}}, {8}};
-
-// An observation is fixed by one number, and the number after it is the stack shifted by a frame.
-void put_obs(Bytes (&fields)[2], int64_t number) {
-  for (int i = 0; i < 5; ++i) fields[0].push_back(std::byte(number >> (8 * i)));
-  for (int i = 0; i < 12; ++i) fields[1].push_back(std::byte((number + i / 3) * 7 + i % 3));
+void add_steps(Replay& replay, int64_t count, std::vector<int64_t>& numbers, std::mt19937& random) {
+  replay.add(RandomSteps(count, numbers, random).rows(), count);
 }
 
-// Every step pays 1 and has its observation's number as its action.
-void add_steps(Replay& replay, int64_t steps, std::vector<int64_t>& numbers, std::mt19937& random) {
-  Bytes obs[2], next_obs[2];
-  std::vector<int64_t> actions;
-  std::vector<uint8_t> ended;
-  const unsigned break_every = random() % 2 ? 20 : 1;
-  for (int64_t step = 0; step < steps; ++step) {
-    for (int64_t& number : numbers) {
-      if (random() % break_every == 0) number += 100;
-      actions.push_back(number);
-      put_obs(obs, number);
-      put_obs(next_obs, ++number);
-      ended.push_back(random() % 8 == 0);
-    }
-  }
-  const std::vector<float> rewards(ended.size(), 1);
-  const std::byte *before[] = {obs[0].data(), obs[1].data()},
-                  *after[] = {next_obs[0].data(), next_obs[1].data()},
-                  *payload[] = {reinterpret_cast<const std::byte*>(actions.data())};
-  replay.add({before, after, payload, rewards.data(), ended.data(), ended.data()}, steps);
+Batch sampled(Replay& replay, size_t count) {
+  Batch batch(count);
+  replay.sample(count, 0.5, batch.arrays());
+  return batch;
 }
 
-struct Batch {
-  Batch(Replay& replay, size_t count)
-      : obs{Bytes(5 * count), Bytes(12 * count)},
-        next_obs{obs[0], obs[1]},
-        action(count),
-        id(count),
-        length(count) {
-    std::vector<float> reward(count), discount(count), weight(count);
-    std::vector<uint8_t> terminated(count);
-    std::byte *before[] = {obs[0].data(), obs[1].data()},
-              *after[] = {next_obs[0].data(), next_obs[1].data()},
-              *payload[] = {reinterpret_cast<std::byte*>(action.data())};
-    replay.sample(count, 0.5,
-                  {before, after, payload, reward.data(), discount.data(), terminated.data(),
-                   weight.data(), id.data(), length.data()});
+bool is_whole(const Batch& batch) {
+  Bytes first[2], last[2];
+  for (size_t i = 0; i < batch.action.size(); ++i) {
+    put_obs(first, batch.action[i]);
+    put_obs(last, batch.action[i] + batch.length[i]);
   }
-
-  void check() const {
-    Bytes first[2], last[2];
-    for (size_t i = 0; i < action.size(); ++i) {
-      put_obs(first, action[i]);
-      put_obs(last, action[i] + length[i]);
-    }
-    CHECK(std::ranges::equal(obs, first) && std::ranges::equal(next_obs, last));
-  }
-
-  Bytes obs[2], next_obs[2];
-  std::vector<int64_t> action, id, length;
-};
-
-Bytes saved(const Replay& replay, const Contents* contents = nullptr) {
-  Bytes all;
-  Snapshot::save(kSchema, replay.options(), contents ? *contents : replay,
-                 [&](auto block) { all.insert(all.end(), block.begin(), block.end()); });
-  return all;
+  return std::ranges::equal(batch.obs, first) && std::ranges::equal(batch.next_obs, last);
 }
 
 Replay loaded(const Replay& like, std::span<const std::byte> rest) {
@@ -108,17 +56,11 @@ TEST(random_operations_keep_every_transition_whole) {
       if (replay.size() == 0) continue;
       if (random() % 8 == 0) {
         Replay copy = loaded(replay, saved(replay));
-        CHECK(saved(copy) == saved(replay) && Batch(copy, 9).id == Batch(replay, 9).id);
+        CHECK(saved(copy) == saved(replay) && sampled(copy, 9).id == sampled(replay, 9).id);
         replay = std::move(copy);
-
-        const CardReplay plan = plan_card_replay(kSchema, options);
-        const Block memory(plan.bytes, 1);
-        CardImage image(plan, memory.data());
-        image.fill_from(replay);
-        CHECK(saved(replay, &image) == saved(replay));
       }
-      const Batch batch(replay, 1 + random() % 70);
-      batch.check();
+      const Batch batch = sampled(replay, 1 + random() % 70);
+      CHECK(is_whole(batch));
       const std::vector<double> errors(batch.id.size(), double(random() % 9));
       if (options.priority) replay.update_priorities(batch.id.data(), errors.data(), errors.size());
     }
@@ -139,7 +81,7 @@ TEST(a_damaged_stream_is_refused_or_gives_a_usable_buffer) {
       try {
         Replay copy = loaded(replay, damaged);
         add_steps(copy, 2, numbers, random);
-        CHECK(Batch(copy, 30).id.size() == 30);
+        CHECK(sampled(copy, 30).id.size() == 30);
       } catch (const std::invalid_argument&) {
         ++refused;
       }
