@@ -21,7 +21,7 @@ def exactly(actual, expected):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_every_length_matches_lerp_and_writes_no_further(every_kernel, dtype):
-    for length in [*range(70), 300_001]:
+    for length in [*range(300), 300_001]:
         memory, source = torch.randn(length + 2, dtype=dtype), torch.randn(length, dtype=dtype)
         expected = memory.clone()
         expected[1:-1].lerp_(source, 0.3)

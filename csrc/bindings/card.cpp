@@ -1,8 +1,8 @@
 #include "bindings/card.h"
 
 #include <cstring>
-#include <utility>
 #include <map>
+#include <utility>
 
 #include "bindings/areas.h"
 

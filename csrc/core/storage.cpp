@@ -211,7 +211,7 @@ const std::byte* Storage::next_obs(Place place, size_t field) const {
 template <bool plain>
 void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& window_rule,
                           const BatchArrays& arrays) const {
-  constexpr int64_t kGroup = kRowsPerCopy, kAhead = 8;
+  constexpr int64_t kGroup = kRowsPerCopy, kAhead = 5, kFarAhead = 16;
   struct Sources {
     const std::byte *first, *last, *inline_obs;
   } groups[2][kGroup];
@@ -225,13 +225,15 @@ void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& 
   const std::span<const QueuedField> queued_fields(queued_.data(), plain ? 0 : queued_.size());
   const std::byte* const rings = record({0, 0});
 
+  const auto record_at = [&](Place place) {
+    return rings + place.lane * lane_stride + place.position * stride;
+  };
   const auto fetch = [&](int64_t i) __attribute__((always_inline)) {
-    const auto [lane, position] = places[i];
-    const std::byte* first = rings + lane * lane_stride + position * stride;
+    const std::byte* first = record_at(places[i]);
     prefetch_bytes(first - inline_bytes, inline_bytes + stride);
     if (rule.n_step == 1) return;
     // Of the later steps only the heads are read, and the last one's next_obs.
-    const int64_t later = std::min({rule.n_step, positions_ - position, int64_t{32}}) - 1;
+    const int64_t later = std::min({rule.n_step, positions_ - places[i].position, int64_t{32}}) - 1;
     for (int64_t k = 1; k < later; ++k) __builtin_prefetch(first + k * stride);
     prefetch_bytes(first + later * stride, stride);
   };
@@ -294,6 +296,8 @@ void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& 
   for (int64_t i = 0; i < std::min(kAhead, count); ++i) fetch(i);
   for (int64_t begin = 0, turn = 0; begin < count + kGroup; begin += kGroup, turn ^= 1) {
     for (int64_t i = begin; i < std::min(begin + kGroup, count); ++i) {
+      // One line asked for early has the page's address translated before the others need it.
+      if (i + kFarAhead < count) __builtin_prefetch(record_at(places[i + kFarAhead]));
       if (i + kAhead < count) fetch(i + kAhead);
       groups[turn][i - begin] = walk(i);
     }

@@ -7,8 +7,22 @@
 namespace pyrl {
 namespace {
 
-void blend(const BlendSpan& span, int64_t begin, int64_t end, double tau) {
-  blend_range(span, begin, end, 1, tau);
+// Four parts of a float32 range advance together, since one core reads several streams from
+// memory faster than one.
+void blend(const BlendSpan& given, int64_t begin, int64_t end, double tau) {
+  constexpr int64_t kParts = 4, kStep = 32;
+  const BlendSpan span = given;
+  const int64_t part =
+      span.kind == BlendKind::kFloat32 ? (end - begin) / (kParts * kStep) * kStep : 0;
+  for (int64_t at = begin; at < begin + part; at += kStep) {
+    for (int64_t k = 0; k < kParts; ++k) {
+      const BlendSpan piece{static_cast<float*>(span.target) + at + k * part,
+                            static_cast<const float*>(span.source) + at + k * part, nullptr, kStep,
+                            span.kind};
+      blend_each<float, float>(piece, 0, kStep, 1, tau);
+    }
+  }
+  blend_range(span, begin + kParts * part, end, 1, tau);
 }
 
 void adam(const AdamSpan& span, int64_t begin, int64_t end, float clip, float tau) {
