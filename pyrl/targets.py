@@ -72,7 +72,8 @@ class SoftUpdate:
         )
 
     def __call__(self, tau: float) -> None:
-        tau = _checks.fraction("tau", tau)
+        if type(tau) is not float or not 0 <= tau <= 1:  # saves two calls
+            tau = _checks.fraction("tau", tau)
         targets, others = _core.blend(self, tau, get_num_threads())
         self._finish(targets, others, tau)
 

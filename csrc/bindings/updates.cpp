@@ -14,13 +14,6 @@
 namespace pyrl {
 namespace {
 
-template <class Span>
-double values_in(const std::vector<Span>& spans) {
-  double values = 0;
-  for (const Span& span : spans) values += double(span.count);
-  return values;
-}
-
 // Returns the targets, and the indices of the pairs left for torch.
 py::tuple run_plan(const BlendPlan& plan, double tau, int threads) {
   for (const auto& [device, spans] : plan.devices) {

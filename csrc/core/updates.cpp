@@ -18,8 +18,7 @@ template <class Span>
 class Pieces {
  public:
   Pieces(std::span<const Span> spans, int threads) {
-    int64_t values = 0;
-    for (const Span& span : spans) values += span.count;
+    const int64_t values = values_in(spans);
     threads_ = int(std::min<int64_t>(threads, values / kValuesPerThread));
     const int64_t length = std::max<int64_t>(1, values >> 21) << 14;
     pieces_.reserve(spans.size() + values / length);
@@ -50,6 +49,10 @@ class Pieces {
 }  // namespace
 
 void blend(std::span<const BlendSpan> spans, double tau, int threads) {
+  if (values_in(spans) < 2 * kValuesPerThread) {
+    for (const BlendSpan& span : spans) kernels().blend(span, 0, span.count, tau);
+    return;
+  }
   Pieces(spans, threads).run([tau](int64_t, const BlendSpan& span, int64_t begin, int64_t end) {
     kernels().blend(span, begin, end, tau);
   });

@@ -8,6 +8,13 @@
 
 namespace pyrl {
 
+template <class Spans>
+int64_t values_in(const Spans& spans) {
+  int64_t values = 0;
+  for (const auto& span : spans) values += span.count;
+  return values;
+}
+
 // Moves each span's target toward its source by tau.
 void blend(std::span<const BlendSpan>, double tau, int threads);
 
