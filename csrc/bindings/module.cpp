@@ -9,6 +9,14 @@ PYBIND11_MODULE(_core, module) {
   using namespace pyrl;
   module.doc() = "pyrl's native core. Not a public interface.";
   CallLock::guard_forks();
+  pybind11::register_local_exception_translator([](std::exception_ptr error) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const std::bad_alloc&) {
+      PyErr_SetString(PyExc_MemoryError,
+                      "there is not enough memory for this call, which changed nothing");
+    }
+  });
 
   module.attr("MAX_CAPACITY") = kMaxCapacity;
   module.attr("MAX_ENVS") = kMaxLanes;

@@ -214,6 +214,8 @@ class RowBuffer:
         def write(envs: Any, rows: Any, values: Any) -> None:
             reward, done, timeout = (outcomes(envs, rows) | {name: values}).values()
             done, timeout = done != 0, timeout != 0
+            if name == "timeouts" and (timeout & ~done).any():
+                raise ValueError("timeouts: only a step that is done can have one; set dones first")
             self._core.write_outcomes(envs, rows, reward, done & ~timeout, done & timeout)
 
         return self._stored(name, (), np.float32, lambda *place: outcomes(*place)[name], write)

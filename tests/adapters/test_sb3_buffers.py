@@ -157,6 +157,7 @@ def test_a_write_reaches_the_storage_or_raises():
         "buffer.rewards.fill(0)",
         "buffer.rewards[40] = 1",
         "buffer.rewards[0] = np.nan",
+        "buffer.timeouts[0] = 1",
         "buffer.rewards *= 2",
         "buffer.actions = None",
         "buffer.pos = 0",

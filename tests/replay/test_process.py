@@ -45,7 +45,8 @@ def test_a_failed_allocation_leaves_the_buffer_intact(run_python, shape):
             while True:
                 buffer.add(ones * steps, zeros, zeros, ones * (steps + 1), zeros, zeros)
                 steps += 1
-        except MemoryError:
+        except MemoryError as error:
+            assert "not enough memory" in str(error)
             resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
         assert len(buffer) == 16 * steps > 0
         buffer.add(ones * steps, zeros, zeros, ones * (steps + 1), zeros, zeros)
