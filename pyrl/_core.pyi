@@ -7,6 +7,7 @@ from torch import Tensor
 
 MAX_BATCH: int
 MAX_CAPACITY: int
+MAX_CARD_FIELDS: int
 MAX_ENVS: int
 
 def simd_level() -> str: ...

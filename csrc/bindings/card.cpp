@@ -31,7 +31,7 @@ Card::Card(int index) : index_(index) {
   for (int type = 0; type < int(DType::kOther); ++type) {
     dtypes_.push_back(torch.attr(name_of(DType(type))));
     const py::object example = empty_(0, "dtype"_a = dtypes_.back(), "device"_a = device_);
-    is_tensor(example);
+    is_tensor(example);  // finds torch, which view_tensor() and current_stream() need
     new_empty_.push_back(example.attr("new_empty"));
   }
 }

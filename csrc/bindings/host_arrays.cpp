@@ -7,21 +7,13 @@
 namespace pyrl {
 namespace {
 
-template <class T>
-std::span<const T> take_whole(py::handle value, DType type, const char* name, Inputs& inputs,
-                              std::vector<int64_t>* shape = nullptr) {
-  View view = Inputs::view(value, name);
-  const std::vector<int64_t> own(view.shape.begin(), view.shape.end());
-  if (shape) *shape = own;
-  return {inputs.take_as<T>(std::move(view), {type, own}, name), size_t(count_of(own))};
-}
-
 // array[indices], or None unless `array` is a plain, contiguous NumPy array of numbers.
 py::object take(py::handle array, py::handle indices) {
   if (Py_TYPE(array.ptr()) != py::detail::npy_api::get().PyArray_Type_) return py::none();
   Inputs inputs;
   std::vector<int64_t> shape;
-  const auto wanted = take_whole<int64_t>(indices, DType::kInt64, "indices", inputs, &shape);
+  const auto wanted =
+      inputs.take_whole<int64_t>(Inputs::view(indices, "indices"), DType::kInt64, "indices", shape);
   const View view = view_array(array);
   if (view.dtype == DType::kOther || view.shape.empty() || !view.is_contiguous()) return py::none();
   const Shape row = view.shape.subspan(1);
@@ -39,14 +31,18 @@ py::array ring_neighbours(py::handle indices, bool forward, py::handle edges, py
                           py::handle newest, py::handle done) {
   Inputs inputs;
   std::vector<int64_t> shape;
-  const auto wanted = take_whole<int64_t>(indices, DType::kInt64, "indices", inputs, &shape);
-  const auto bounds = take_whole<int64_t>(edges, DType::kInt64, "edges", inputs);
+  const auto wanted =
+      inputs.take_whole<int64_t>(Inputs::view(indices, "indices"), DType::kInt64, "indices", shape);
+  std::vector<int64_t> unused;
+  const auto bounds =
+      inputs.take_whole<int64_t>(Inputs::view(edges, "edges"), DType::kInt64, "edges", unused);
   const int64_t count = int64_t(bounds.size()) - 1;
   if (count < 1) throw py::value_error("edges: expected at least two");
   const Expected each_ring{DType::kInt64, {&count, 1}};
-  const Rings rings{bounds, inputs.take_as<int64_t>(lengths, each_ring, "lengths"),
-                    inputs.take_as<int64_t>(newest, each_ring, "newest"),
-                    take_whole<uint8_t>(done, DType::kBool, "done", inputs)};
+  const Rings rings{
+      bounds, inputs.take_as<int64_t>(lengths, each_ring, "lengths"),
+      inputs.take_as<int64_t>(newest, each_ring, "newest"),
+      inputs.take_whole<uint8_t>(Inputs::view(done, "done"), DType::kBool, "done", unused)};
   py::array result = new_array(DType::kInt64, shape);
   neighbours(rings, wanted, forward, data_of<int64_t>(result));
   return result;

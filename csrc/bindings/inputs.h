@@ -50,6 +50,14 @@ class Inputs {
     return reinterpret_cast<const T*>(take(std::forward<Value>(value), expected, label));
   }
 
+  // All of a view's values, in whatever shape it has.
+  template <class T>
+  std::span<const T> take_whole(View view, DType type, const Label& label,
+                                std::vector<int64_t>& shape) {
+    shape.assign(view.shape.begin(), view.shape.end());
+    return {take_as<T>(std::move(view), {type, shape}, label), size_t(count_of(shape))};
+  }
+
   // Uninitialised room that lives as long as this object.
   template <class T>
   T* room(size_t count) {

@@ -4,6 +4,7 @@
 #include "bindings/locking.h"
 #include "core/replay.h"
 #include "kernels/dispatch.h"
+#include "logic/card_replay.h"
 
 PYBIND11_MODULE(_core, module) {
   using namespace pyrl;
@@ -21,6 +22,7 @@ PYBIND11_MODULE(_core, module) {
   module.attr("MAX_CAPACITY") = kMaxCapacity;
   module.attr("MAX_ENVS") = kMaxLanes;
   module.attr("MAX_BATCH") = kMaxBatch;
+  module.attr("MAX_CARD_FIELDS") = kMaxCardFields;
   module.def("simd_level", [] { return kernels().level; });
   module.def("set_simd_level", select_kernels);
   module.def("simd_levels", [] {

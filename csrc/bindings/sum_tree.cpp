@@ -17,11 +17,10 @@ struct Copied {
     View view = Inputs::view(value, name);
     if (view.dtype == DType::kBool)
       throw py::type_error(text(name, ": expected numbers, got bool"));
-    shape.assign(view.shape.begin(), view.shape.end());
-    count = view.count();
-    const T* given = inputs.take_as<T>(std::move(view), {type, shape}, name);
+    const auto given = inputs.take_whole<T>(std::move(view), type, name, shape);
+    count = int64_t(given.size());
     values = inputs.room<T>(count);
-    std::copy_n(given, count, values);
+    std::ranges::copy(given, values);
   }
 
   std::vector<int64_t> shape;

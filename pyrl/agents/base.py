@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrl import _archive, _checks, presets
+from pyrl import _archive, _checks, _core, presets
 from pyrl._devices import checked_device, delivery_to
 from pyrl.replay import Batch, PrioritizedReplayBuffer, ReplayBuffer, schema
 from pyrl.training import checkpoint, environments, evaluation, off_policy
@@ -57,9 +57,8 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         observation = schema.from_space("observation_space", self.observation_space)
         row = [observation, observation, schema.from_space("action_space", self.action_space)]
         needed = self.config.buffer_size * schema.least_bytes(row, may_share_frames=False)
-        return (
-            self.device.type == "cuda" and needed <= 2**30 and len(list(schema.fields(row))) <= 32
-        )
+        fits = needed <= 2**30 and len(list(schema.fields(row))) <= _core.MAX_CARD_FIELDS
+        return self.device.type == "cuda" and fits
 
     def _new_buffer(self) -> ReplayBuffer:
         config, envs = self.config, self._collector.envs
