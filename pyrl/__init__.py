@@ -5,17 +5,34 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from pyrl import _core
+from pyrl.agents import ALGORITHMS as _ALGORITHMS
 from pyrl.replay import Batch, PrioritizedReplayBuffer, ReplayBuffer, SumTree
 from pyrl.returns import gae, n_step_returns
 
 if TYPE_CHECKING:
     from pyrl.agents import load
+    from pyrl.agents.a2c import A2C
+    from pyrl.agents.asyncq import AsyncQ
+    from pyrl.agents.ddpg import DDPG
     from pyrl.agents.dqn import DQN
+    from pyrl.agents.ppo import PPO
+    from pyrl.agents.rainbow import Rainbow
+    from pyrl.agents.sac import SAC
+    from pyrl.agents.sacv1 import SACv1
+    from pyrl.agents.td3 import TD3
     from pyrl.targets import SoftUpdate, soft_update
 
 __version__ = "0.1.0"
 __all__ = [
     "DQN",
+    "Rainbow",
+    "DDPG",
+    "TD3",
+    "SAC",
+    "SACv1",
+    "A2C",
+    "PPO",
+    "AsyncQ",
     "Batch",
     "PrioritizedReplayBuffer",
     "ReplayBuffer",
@@ -29,7 +46,7 @@ __all__ = [
 
 # These import torch, which takes a second and which the buffers do not need.
 _ON_FIRST_USE = {
-    "DQN": "pyrl.agents.dqn",
+    **{name: f"pyrl.agents.{module}" for module, name in _ALGORITHMS.items()},
     "load": "pyrl.agents",
     "SoftUpdate": "pyrl.targets",
     "soft_update": "pyrl.targets",

@@ -64,6 +64,7 @@ class Reader:
 
         preamble = self._read(_PREAMBLE.size)
         magic, version = _PREAMBLE.unpack(preamble)
+        self.version: int = version
         if magic != format.magic:
             raise ValueError(f"not a pyrl {format.name}")
         if version > format.version:

@@ -104,6 +104,19 @@ def blend(update: object, tau: float, threads: int, /) -> tuple[list[Tensor], li
 def adam(
     groups: list[Any], max_norm: float, threads: int, update: object, tau: float, /
 ) -> tuple[list[Tensor], list[int]] | None: ...
+def mlp_forward(
+    layout: tuple[Any, ...], weights: Tensor, inputs: tuple[Any, ...], threads: int, /
+) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None: ...
+def mlp_backward(
+    layout: tuple[Any, ...],
+    weights: Tensor,
+    saved: NDArray[np.float32],
+    gradient: Tensor,
+    input_widths: list[int],
+    wanted: tuple[bool, ...],
+    threads: int,
+    /,
+) -> list[NDArray[np.float32] | None]: ...
 def nearest(keys: Tensor, queries: Tensor, k: int, threads: int, /) -> tuple[Any, Any] | None: ...
 def set_cuda_kernels(device: int, capsule: object, settled: bool, /) -> None: ...
 def take(array: Any, indices: Any, /) -> NDArray[Any] | None: ...

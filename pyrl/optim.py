@@ -1,3 +1,4 @@
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ from pyrl import _checks, _core
 from pyrl.targets import SoftUpdate
 
 _UNSUPPORTED = ("amsgrad", "maximize", "decoupled_weight_decay")
+# Its wrapper only hides it from torch's compiler, which takes over a second to import.
+_add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
 
 
 class Adam(torch.optim.Optimizer):
@@ -41,7 +44,7 @@ class Adam(torch.optim.Optimizer):
         )
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        super().add_param_group(param_group | _checked_options(self.defaults | param_group))
+        _add_param_group(self, param_group | _checked_options(self.defaults | param_group))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"max_grad_norm": self.max_grad_norm}
@@ -96,7 +99,7 @@ class Adam(torch.optim.Optimizer):
             target._finish(*blended, tau)
 
     def _new_state(self, parameter: Any) -> dict[str, Tensor]:
-        if parameter.grad.is_sparse or parameter.is_complex():
+        if getattr(parameter.grad, "is_sparse", False) or parameter.is_complex():
             raise TypeError("pyrl's Adam takes dense, real gradients")
         moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
         state = self.state[parameter] = {"step": _step_count(0), **moments}

@@ -35,6 +35,7 @@ PYBIND11_MODULE(_core, module) {
   bind_sum_tree(module);
   bind_returns(module);
   bind_updates(module);
+  bind_mlp(module);
   bind_knn(module);
   bind_card(module);
   bind_card_replay(module);

@@ -1,6 +1,6 @@
 // The loops that gain from SIMD. Each is written once and compiled for every instruction level.
-// No level contracts a multiply and an add, so all levels give the same bits. Kernels check
-// nothing and keep no state.
+// Only `multiply` fuses a multiplication and an addition; the rest give the same bits at every
+// level. Kernels check nothing and keep no state.
 #pragma once
 
 #include "logic/adam.h"
@@ -23,6 +23,24 @@ struct ObservationCopy {
 };
 constexpr int kRowsPerCopy = 4;
 
+// Element (i, j) is values[i * row + j * column].
+struct Matrix {
+  const float* values;
+  int64_t row, column;
+};
+
+// A slope multiplies by the activation's derivative, given the activation's output.
+enum class Finish : uint8_t { kNone, kRelu, kTanh, kReluSlope, kTanhSlope };
+
+// c = finish(a b), where a is rows x depth and depth is at least 1.
+struct Product {
+  Matrix a, b;
+  float* c;
+  int64_t c_row, rows, columns, depth;
+  Finish finish = Finish::kNone;
+  const float* activated = nullptr;  // for a slope; laid out like c
+};
+
 struct Kernels {
   const char* level;
   // The leaf that holds each mass. Needs masses >= 0 and a positive total; overwrites `mass`.
@@ -38,6 +56,7 @@ struct Kernels {
                             float* out);
   // Copies up to kRowsPerCopy pairs of long observations, of `bytes` each.
   void (*copy_observations)(const ObservationCopy*, int count, size_t bytes);
+  void (*multiply)(const Product&);
   ReturnKernels<float> returns32;
   ReturnKernels<double> returns64;
 };

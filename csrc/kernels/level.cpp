@@ -4,6 +4,7 @@
 #include "kernels/frames.h"
 #include "kernels/kernels.h"
 #include "kernels/power.h"
+#include "kernels/product.h"
 #include "kernels/returns.h"
 #include "kernels/updates.h"
 
@@ -19,6 +20,7 @@ const Kernels PYRL_LEVEL_TABLE = {
     sum_of_squares,
     squared_distances,
     copy_observations,
+    multiply,
     {n_step_returns<float>, gae<float>},
     {n_step_returns<double>, gae<double>},
 };

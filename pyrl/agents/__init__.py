@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 from pyrl import _archive, _checks
 
 if TYPE_CHECKING:
-    from pyrl.agents.base import OffPolicyAgent
+    from pyrl.agents.base import Agent
 
 # Each algorithm's module, which is also its name on the command line, and class.
-ALGORITHMS = {"dqn": "DQN"}
+ALGORITHMS = {
+    name.lower(): name
+    for name in ("DQN", "Rainbow", "DDPG", "TD3", "SAC", "SACv1", "A2C", "PPO", "AsyncQ")
+}
 
 
-def agent_class(algorithm: str) -> "type[OffPolicyAgent[Any]]":
+def agent_class(algorithm: str) -> "type[Agent[Any]]":
     name = _checks.choice("algorithm", algorithm, ALGORITHMS)
     module = importlib.import_module(f"pyrl.agents.{name}")
     return getattr(module, ALGORITHMS[name])  # type: ignore[no-any-return]
@@ -21,10 +24,10 @@ def agent_class(algorithm: str) -> "type[OffPolicyAgent[Any]]":
 
 def load(
     path: _archive.FilePath, env: Any = None, *, device: Any = "cpu", **networks: Any
-) -> "OffPolicyAgent[Any]":
-    """The agent in a checkpoint or a run folder. Further learning starts a new episode.
+) -> "Agent[Any]":
+    """The agent in a checkpoint or a run folder.
 
-    An agent that was built from your own environment or module needs them again.
+    An agent that was built from your own environment or modules needs them again.
     """
     from pyrl.training import checkpoint, run_folder
 

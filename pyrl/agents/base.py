@@ -1,11 +1,10 @@
-"""What every off-policy agent offers its user. An algorithm adds its networks and its update."""
+"""What every agent offers its user. A family adds its loop, and an algorithm its update."""
 
 import abc
-import contextlib
 import dataclasses
 import logging
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, BinaryIO, ClassVar, Generic, Self, TypeVar
 
 import gymnasium as gym
@@ -13,80 +12,67 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrl import _archive, _checks, _core, presets
+from pyrl import _archive, _checks, presets
 from pyrl._devices import checked_device, delivery_to
-from pyrl.replay import Batch, PrioritizedReplayBuffer, ReplayBuffer, schema
-from pyrl.training import checkpoint, environments, evaluation, off_policy
+from pyrl.agents.builder import Builder
+from pyrl.replay import ReplayBuffer, schema
+from pyrl.training import bookmark, checkpoint, environments, evaluation, interrupts
 from pyrl.training.collector import Collector
-from pyrl.training.config import OffPolicyConfig
+from pyrl.training.config import Config
 from pyrl.training.environments import EnvSource
-from pyrl.training.nested import map_fields
+from pyrl.training.monitor import REPORT_EVERY, Monitor, Report
 from pyrl.training.observations import as_batch
+from pyrl.training.scaling import Scaling
 
-ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
+ConfigT = TypeVar("ConfigT", bound=Config)
 
 _log = logging.getLogger("pyrl")
 
 
-class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
-    algorithm: ClassVar[str]
+class Agent(abc.ABC, Generic[ConfigT]):
+    """`env` is an id, an Env, a VectorEnv, or a function that makes an Env.
+
+    `options` are the fields of `config_class`, and your own modules for the names in `replaceable`.
+    """
+
     config_class: type[ConfigT]
+    replaceable: ClassVar[tuple[str, ...]]
 
     def __init__(self, env: EnvSource, **options: Any) -> None:
+        given = {name: options.pop(name, None) for name in self.replaceable}
+        self._own_modules = {name: module for name, module in given.items() if module is not None}
         if isinstance(env, gym.vector.VectorEnv):
             options = {"num_envs": env.num_envs} | options
-        if options.get("seed") is None:
-            options = options | {"seed": secrets.randbits(31)}
-        self.config = self.config_class.from_options(options)
-        self.device = checked_device(self.config.device)
+        config = self.config_class.from_options(options)
+        if config.seed is None:
+            config = dataclasses.replace(config, seed=secrets.randbits(31))
+        self.config = config
+        self.device = checked_device(config.device)
         self.updates = 0
         self._deliver = delivery_to(self.device)
+        self._random = np.random.default_rng(config.seed)
+        self._monitor = Monitor()
+        self._bookmark: bookmark.Bookmark | None = None
+        self._just_loaded = False
         self._source = environments.registered_id(env) if isinstance(env, str) else env
-        self._collector = Collector(environments.make_envs(self._source, self.config.num_envs))
-        self.observation_space = self._collector.envs.single_observation_space
-        self.action_space = self._collector.envs.single_action_space
-        self._random = np.random.default_rng(self.config.seed)
-        self._own_networks: list[str] = []
-        self.buffer = self._new_buffer()
-
-    def _new_seed(self) -> int:
-        return int(self._random.integers(2**30))
-
-    def _buffer_suits_the_card(self) -> bool:
-        """The card preallocates and shares no frames, so a large buffer stays on the host."""
-        observation = schema.from_space("observation_space", self.observation_space)
-        row = [observation, observation, schema.from_space("action_space", self.action_space)]
-        needed = self.config.buffer_size * schema.least_bytes(row, may_share_frames=False)
-        fits = needed <= 2**30 and len(list(schema.fields(row))) <= _core.MAX_CARD_FIELDS
-        return self.device.type == "cuda" and fits
-
-    def _new_buffer(self) -> ReplayBuffer:
-        config, envs = self.config, self._collector.envs
-        shared = {
-            "n_step": config.n_step,
-            "gamma": config.gamma,
-            "device": self.device,
-            "storage_device": self.device if self._buffer_suits_the_card() else None,
-            "seed": self._new_seed(),
-        }
-        if config.prioritized:
-            return PrioritizedReplayBuffer.from_env(
-                envs, config.buffer_size, alpha=config.priority_alpha, **shared
-            )
-        return ReplayBuffer.from_env(envs, config.buffer_size, **shared)
-
-    @contextlib.contextmanager
-    def _seeded_torch(self) -> Iterator[None]:
-        """For building networks on the CPU, leaving torch's global generator as it was."""
+        envs = environments.make_envs(self._source, config.num_envs, config.preprocess)
+        self.observation_space = envs.single_observation_space
+        self.action_space = envs.single_action_space
+        self._collector = Collector(envs)
+        self._observed = schema.from_space("observation_space", self.observation_space)
+        self._scaling = Scaling(config, self.observation_space)
+        builder = Builder(config, self.observation_space, self._own_modules, self.device, self._scaling)
+        # Networks are made on the CPU, leaving torch's global generator as it was.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._new_seed())
-            yield
+            self._build(builder)
+        builder.check_all_used()
 
     @classmethod
     def from_preset(cls, env_id: str, **options: Any) -> Self:
         """An agent with the environment's tuned settings, if any. `options` override them."""
         env_id = environments.registered_id(env_id)
-        preset = presets.find(cls.algorithm, env_id)
+        preset = presets.find(cls._algorithm(), env_id, environments.family(env_id))
         if preset is None:
             _log.warning("%s has no preset for %s; using the defaults", cls.__name__, env_id)
         else:
@@ -94,23 +80,44 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
             del preset["steps"]
         return cls(env_id, **((preset or {}) | options))
 
+    @classmethod
+    def _algorithm(cls) -> str:
+        """The same for a user's subclass."""
+        return next(
+            module.removeprefix("pyrl.agents.")
+            for base in cls.__mro__
+            if (module := base.__module__).startswith("pyrl.agents.")
+        )
+
+    @abc.abstractmethod
+    def _build(self, builder: Builder) -> None:
+        """Makes the networks and optimisers, and what holds the experience."""
+
     @abc.abstractmethod
     def _best_action(self, obs: Any) -> Any:
-        """NumPy actions for a batch of observations as tensors."""
+        """From a normalised batch to the environment's actions, both in NumPy."""
 
     @abc.abstractmethod
-    def explore(self, obs: Any, progress: float) -> Any: ...
-
-    @abc.abstractmethod
-    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]: ...
+    def _run(self, until: int) -> None:
+        """Trains until `steps` reaches `until`, or the monitor is stopping."""
 
     @abc.abstractmethod
     def _parts(self) -> dict[str, checkpoint.Part]:
         """The modules and optimisers that a checkpoint holds."""
 
-    @torch.inference_mode()
-    def _act(self, obs: Any) -> Any:
-        return self._best_action(map_fields(self._deliver, obs))
+    @abc.abstractmethod
+    def _cut_episodes(self) -> None:
+        """Tells the stored experience that the running episodes will not go on."""
+
+    @abc.abstractmethod
+    def _experience(self) -> tuple[dict[str, Any], ReplayBuffer | None]:
+        """Further entries for a checkpoint's header, and its buffer."""
+
+    @abc.abstractmethod
+    def _read_experience(self, header: dict[str, Any], snapshot: BinaryIO) -> None: ...
+
+    def _new_seed(self) -> int:
+        return int(self._random.integers(2**30))
 
     @property
     def steps(self) -> int:
@@ -118,28 +125,67 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         return self._collector.steps
 
     def learn(
-        self, steps: int | float, callback: Callable[[off_policy.Report], object] | None = None
+        self,
+        steps: int | float,
+        callback: Callable[[Report], object] | None = None,
+        *,
+        eval_every: int | float | None = None,
+        eval_episodes: int = 10,
+        eval_env: "EnvSource | None" = None,
     ) -> Self:
         """Takes that many more steps, rounded up to a step of all environments.
 
-        `callback` gets a report every 1,000 steps and at the end.
+        `callback` gets a report every 1,000 steps, after each evaluation and at the end.
         """
         steps = _checks.whole("steps", steps)
+        period = _checks.LARGEST if eval_every is None else _checks.whole("eval_every", eval_every)
+        eval_episodes = _checks.whole("eval_episodes", eval_episodes)
+        if not (callback is None or callable(callback)):
+            raise TypeError(f"callback: expected a function of a report, got {callback!r}")
         if self.config.schedule_steps is None:
             self.config = dataclasses.replace(self.config, schedule_steps=steps)
-        if self._collector.obs is None:
-            self._start_episodes()
+        goal, monitor = self.steps + steps, self._monitor
+        monitor.stopping = False
+        with interrupts.deferred(self.stop), torch.enable_grad():
+            while self.steps < goal and not monitor.stopping:
+                next_report, next_eval = ((self.steps // n + 1) * n for n in (REPORT_EVERY, period))
+                self._advance(min(goal, next_report, next_eval))
+                report = monitor.report(self.steps, self._collector.finished)
+                if self.steps >= next_eval:
+                    score = self.evaluate(eval_episodes, env=eval_env).mean
+                    report = dataclasses.replace(report, eval_return_mean=score)
+                if callback:
+                    callback(report)
+        return self
+
+    def stop(self) -> None:
+        """Makes `learn` return after its current step. For a callback or another thread."""
+        self._monitor.stopping = True
+
+    def _advance(self, until: int) -> None:
         try:
-            off_policy.run(self, self._collector, self.buffer, self.config, steps, callback)
+            if self._collector.obs is None:
+                self._enter_episodes()
+            self._run(until)
         except BaseException:
             # The environments may have taken a step that the collector has not seen.
             self._collector.obs = None
             raise
-        return self
 
-    def _start_episodes(self) -> None:
-        self.buffer.end_episodes()
+    def _enter_episodes(self) -> None:
+        saved, self._bookmark = self._bookmark, None
+        just_loaded, self._just_loaded = self._just_loaded, False
+        if saved and bookmark.return_to(saved, self._collector):
+            return
+        if just_loaded:
+            why = "replaying it gave another observation" if saved else "it could not be saved"
+            _log.warning("Starting a new episode in place of the running one: %s", why)
+        self._cut_episodes()
+        self._scaling.end_episodes()
         self._collector.reset(self._new_seed())
+
+    def _act(self, obs: Any) -> Any:
+        return self._best_action(self._scaling.observation(obs))
 
     def predict(self, obs: Any) -> Any:
         """The best action for one observation, or for each of a batch."""
@@ -160,27 +206,24 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
         Without `env`, an agent built from an id or a factory makes a new environment, and one
         built from an instance interrupts that one's episode.
         """
-        episodes, max_steps = (
-            _checks.whole("episodes", episodes),
-            _checks.whole("max_steps", max_steps),
-        )
-        # Training's seeds are below 2**30.
+        episodes = _checks.whole("episodes", episodes)
+        max_steps = _checks.whole("max_steps", max_steps)
+        # Training's seeds start below 2**30.
         own_seed = 2**30 + int(np.random.default_rng(self.config.seed).integers(2**29))
         seed = own_seed if seed is None else _checks.whole("seed", seed, least=0)
         source = self._source if env is None else env
-        envs = environments.make_envs(source, getattr(source, "num_envs", 1))
-        temporary = environments.can_make_more(source)
+        count = getattr(source, "num_envs", 1)
+        envs = environments.make_envs(source, count, self.config.preprocess)
         try:
             seen, actions = envs.single_observation_space, envs.single_action_space
-            same_arrays = schema.from_space("env", seen) == self.buffer._settings.observation
-            if not same_arrays or actions != self.action_space:
+            if schema.from_space("env", seen) != self._observed or actions != self.action_space:
                 raise ValueError(f"env: its spaces, {seen} and {actions}, are not the agent's")
             return evaluation.evaluate(envs, self._act, episodes, seed, max_steps)
         finally:
-            if temporary:
+            if environments.can_make_more(source):
                 envs.close()
-            elif source is self._source and self._collector.obs is not None:
-                self._start_episodes()
+            elif source is self._source:
+                self._collector.obs = None
 
     def close(self) -> None:
         """Closes the environments, unless they were passed in as instances."""
@@ -189,52 +232,51 @@ class OffPolicyAgent(abc.ABC, Generic[ConfigT]):
 
     def save(self, path: _archive.FilePath) -> None:
         """Writes a checkpoint for `pyrl.load`. A file at `path` stays until this one is whole."""
-        tensors = checkpoint.tensors_of(self._parts())
+        tensors = checkpoint.tensors_of(self._parts() | {"scaling": self._scaling})
         for name, tensor in tensors.items():
             if tensor.isnan().any():
                 raise FloatingPointError(f"not saved: {name} holds NaN")
+        episodes = self._bookmark or bookmark.take(self._collector)
+        if episodes:
+            tensors["episodes/actions"] = torch.from_numpy(episodes.actions)
+        entries, buffer = self._experience()
         header = {
-            "algorithm": self.algorithm,
+            "algorithm": self._algorithm(),
             "env": self._source if isinstance(self._source, str) else None,
-            "own_networks": self._own_networks,
+            "own_networks": list(self._own_modules),
             "config": dataclasses.asdict(self.config),
             "steps": self.steps,
             "updates": self.updates,
             "random": self._random.bit_generator.state,
+            "episodes": episodes and episodes.facts,
         }
-        checkpoint.write(path, header, tensors, self.buffer)
+        checkpoint.write(path, header | entries, tensors, buffer)
 
     @classmethod
     def _rebuilt(
         cls, header: dict[str, Any], env: Any, device: Any, networks: dict[str, Any]
     ) -> Self:
         """A new agent with a checkpoint's settings."""
-        # Gymnasium would import the module named before a colon, which a file must not cause.
-        if env is None and (header["env"] is None or ":" in header["env"]):
-            raise ValueError("env: this agent was built from your own environment; pass it again")
+        source = environments.named_in_file(header["env"]) if env is None else env
+        networks = {name: module for name, module in networks.items() if module is not None}
         if sorted(networks) != sorted(header["own_networks"]):
             raise ValueError(
                 f"this agent was built with your own modules for {header['own_networks']}, "
                 f"and load was given {list(networks)}"
             )
-        options = header["config"] | {"device": device} | networks
-        return cls(header["env"] if env is None else env, **options)
+        return cls(source, **header["config"] | {"device": device} | networks)
 
     def _restore(
         self, header: dict[str, Any], tensors: dict[str, Tensor], snapshot: BinaryIO
     ) -> None:
-        fresh = self.buffer._settings
-        self.buffer = ReplayBuffer._read(snapshot, self.buffer._placement)
-        kept = self.buffer._settings
-        for name in ("observation", "action", "autoreset_mode"):
-            if getattr(kept, name) != getattr(fresh, name):
-                raise ValueError(
-                    f"env: the agent was saved with the {name} {getattr(kept, name)}, "
-                    f"got {getattr(fresh, name)}"
-                )
+        self._read_experience(header, snapshot)
         try:
-            checkpoint.restore(self._parts(), tensors)
-        except RuntimeError as error:
+            checkpoint.restore(self._parts() | {"scaling": self._scaling}, tensors)
+        except (RuntimeError, KeyError) as error:
             raise ValueError(f"the saved weights do not fit the env or network: {error}") from error
         self._collector.steps, self.updates = header["steps"], header["updates"]
         self._random.bit_generator.state = header["random"]
+        self._just_loaded = self.steps > 0
+        if header["episodes"]:
+            actions = tensors["episodes/actions"].numpy()
+            self._bookmark = bookmark.Bookmark(header["episodes"], actions)

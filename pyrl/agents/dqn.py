@@ -1,113 +1,115 @@
-"""Deep Q-learning (Mnih et al. 2015), with double, dueling, prioritized and n-step options."""
+"""Deep Q-learning (Mnih et al. 2015), with each of Rainbow's parts and Munchausen as options."""
 
-import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from pyrl import losses
-from pyrl._checks import flag, fraction
-from pyrl.agents.base import OffPolicyAgent
-from pyrl.nn.q_network import QNetwork
-from pyrl.optim import Adam
+from pyrl._checks import flag, positive
+from pyrl.agents.builder import Builder
+from pyrl.agents.exploration import EpsilonOptions, epsilon_greedy
+from pyrl.agents.temporal_difference import MunchausenOptions, TDAgent, TDConfig
+from pyrl.nn.noisy import NoisyMLP
 from pyrl.replay import Batch
 from pyrl.targets import SoftUpdate
+from pyrl.training.actions import Choices
 from pyrl.training.checkpoint import Part
-from pyrl.training.config import OffPolicyConfig, option
-from pyrl.training.environments import EnvSource
-from pyrl.training.schedules import linear
+from pyrl.training.descent import Descent
+from pyrl.training.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNConfig(OffPolicyConfig):
+class QOptions(EpsilonOptions):
     double: bool = option(True, flag, "the online network picks the target's action")
     dueling: bool = option(False, flag, "separate outputs for the value and the advantages")
-    epsilon_start: float = option(1.0, fraction, "the first chance of a random action")
-    epsilon_end: float = option(0.05, fraction, "the last chance of a random action")
-    epsilon_fraction: float = option(0.15, fraction, "the share of the schedule that it falls over")
 
 
-class DQN(OffPolicyAgent[DQNConfig]):
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(MunchausenOptions, QOptions, TDConfig):
+    noisy: bool = option(False, flag, "explore with learned noise in the weights")
+    munchausen_temperature: float = option(0.03, partial(positive, most=1e30), "of the softmax")
+
+
+class DQN(TDAgent[DQNConfig]):
     """Learns action values for a Discrete action space. Options are `DQNConfig`'s fields.
 
-    Args:
-        env: An id, an Env, a VectorEnv, or a function that makes an Env.
-        network: Replaces the built-in network. It maps a batch of observations, in the space's
-            own structure and dtypes, to values of shape (B, actions), and is trained in place.
+    `network=` maps a batch of observations, in the space's own structure and dtypes, to shape
+    (B, actions), or (B, actions, atoms) if categorical.
     """
 
-    algorithm = "dqn"
     config_class = DQNConfig
+    replaceable = ("network", "encoder")
 
-    def __init__(self, env: EnvSource, *, network: nn.Module | None = None, **options: Any) -> None:
-        super().__init__(env, **options)
+    def _build(self, builder: Builder) -> None:
         config = self.config
-        if not isinstance(self.action_space, spaces.Discrete):
-            raise ValueError(f"env: DQN needs a Discrete action space, got {self.action_space}")
-        self._actions, self._first_action = int(self.action_space.n), int(self.action_space.start)
-        if network is None:
-            with self._seeded_torch():
-                network = QNetwork(
-                    self.observation_space, self._actions, config.hidden, config.dueling
-                )
-        elif config.dueling:
-            raise ValueError("dueling: it shapes the built-in network, and cannot change your own")
-        else:
-            self._own_networks.append("network")
-        self.network = network.to(self.device).eval()
-        self.target_network = copy.deepcopy(self.network).requires_grad_(False)
+        self._actions = Choices(self.action_space, type(self).__name__)
+        super()._build(builder)
+        output = (self._actions.size, *self._values.shape)
+        self.network = builder.network("network", output, dueling=config.dueling, noisy=config.noisy)
+        self.target_network = self.network.frozen_copy()
         self._move_target = SoftUpdate(self.target_network, self.network)
-        self.optimizer = Adam(
-            self.network.parameters(), config.learning_rate, max_grad_norm=config.max_grad_norm
-        )
+        self.optimizer = Descent(config, [(self.network.parameters(), config.learning_rate)])
+        both = (*self.network.modules(), *self.target_network.modules())
+        self._noisy = [module for module in both if isinstance(module, NoisyMLP)]
 
     def _parts(self) -> dict[str, Part]:
         return {"network": self.network, "target": self.target_network, "adam": self.optimizer}
 
-    def _values(self, obs: Any) -> Tensor:
-        q: Tensor = self.network(obs)
-        if q.ndim != 2 or q.shape[1] != self._actions:
-            raise ValueError(f"network: expected shape (B, {self._actions}), got {tuple(q.shape)}")
-        return q
+    def _q(self, out: Tensor) -> Tensor:
+        return self._values.mean(self._values.estimate(out))
+
+    def _greedy(self, obs: Any) -> Any:
+        out = self.network.to_act(obs)
+        return (self._q(torch.from_numpy(out)).numpy() if out.ndim > 2 else out).argmax(1)
 
     def _best_action(self, obs: Any) -> Any:
-        return self._values(obs).argmax(1).cpu().numpy() + self._first_action
+        for mlp in self._noisy:
+            mlp.noise = None
+        return self._actions.to_env(self._greedy(obs))
 
     def explore(self, obs: Any, progress: float) -> Any:
-        config = self.config
-        epsilon = linear(
-            config.epsilon_start, config.epsilon_end, progress, config.epsilon_fraction
+        config, random = self.config, self._random
+        for mlp in self._noisy[:1]:
+            mlp.draw_noise(random)
+        obs, epsilon = self._scaling.observation(obs), config.epsilon(progress)
+        return self._actions.to_env(
+            epsilon_greedy(self._greedy, obs, epsilon, config.num_envs, self._actions.size, random)
         )
-        at_random = self._random.random(config.num_envs) < epsilon
-        if not at_random.any():
-            return self._act(obs)
-        action = self._random.integers(self._actions, size=config.num_envs) + self._first_action
-        return action if at_random.all() else np.where(at_random, action, self._act(obs))
 
-    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor]:
-        config = self.config
-        with torch.no_grad():
-            next_q = self.target_network(batch.next_obs)
-            chooser = self.network(batch.next_obs) if config.double else next_q
-        # Only this pass may update batch-norm statistics or drop units out.
-        self.network.train()
-        q = self._values(batch.obs)
-        self.network.eval()
-        action = batch.action.long() - self._first_action
-        error = losses.q_learning_error(q, action, batch.reward, batch.discount, next_q, chooser)
-        loss = losses.weighted_mean(losses.huber(error), batch.weight)
-
-        self.optimizer.zero_grad()
-        loss.backward()
-        scale = linear(1.0, config.learning_rate_floor, progress)
-        self.optimizer.param_groups[0]["lr"] = config.learning_rate * scale
-        self.updates += 1
-        if self.updates % config.target_every:
-            self.optimizer.step()
+    def _target(self, batch: Batch, action: Tensor) -> Tensor:
+        config, values = self.config, self._values
+        next_estimates = values.estimate(self.target_network.forward(batch.next_obs))
+        if config.munchausen:
+            return self._munchausen_target(batch, action, next_estimates)
+        if config.double:
+            next_q = self._q(self.network.forward(batch.next_obs))
         else:
-            self.optimizer.step(target=self._move_target, tau=config.tau)
-        return loss.detach(), error.detach()
+            next_q = values.mean(next_estimates)
+        best = values.of_action(next_estimates, next_q.max(1).indices)
+        return values.target(batch.reward, batch.discount, best)
+
+    def _munchausen_target(self, batch: Batch, action: Tensor, next_estimates: Tensor) -> Tensor:
+        """The policy's mixture of estimates plus its entropy has the mean tau * logsumexp(Q / tau)."""
+        config, values, tau = self.config, self._values, self.config.munchausen_temperature
+        log_policy = (self._q(self.target_network.forward(batch.obs)) / tau).log_softmax(1)
+        taken = log_policy.gather(1, action.unsqueeze(1)).squeeze(1)
+        bonus = losses.munchausen_bonus(tau * taken, config.munchausen_alpha, config.munchausen_floor)
+        next_policy = (values.mean(next_estimates) / tau).softmax(1)
+        entropy = torch.special.entr(next_policy).sum(1)
+        mixture = torch.einsum("ba,ba...->b...", next_policy, next_estimates)
+        reward = batch.reward + bonus + batch.discount * tau * entropy
+        return values.target(reward, batch.discount, mixture)
+
+    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
+        for mlp in self._noisy:
+            mlp.draw_noise(self._random)
+        action = self._actions.from_env(batch.action)
+        with torch.no_grad():
+            target = self._target(batch, action)
+        out = self._values.of_action(self.network.to_train(batch.obs), action)
+        loss, error = self._td_loss(out, target, batch.weight)
+        self.optimizer.descend(loss, progress, self._if_due(self._move_target), self.config.tau)
+        return loss, error

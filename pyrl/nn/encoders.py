@@ -1,3 +1,5 @@
+"""Modules that turn a batch of observations into float32 rows of `width`."""
+
 from typing import Any
 
 import numpy as np
@@ -6,37 +8,118 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 
-class FlatEncoder(nn.Module):
-    """Turns a batch of observations into float32 rows of `width`; discrete values are one-hot."""
+class Encoder(nn.Module):
+    width: int
 
-    hot_from: Tensor
+    def on_arrays(self, obs: Any) -> Any:
+        """The same from NumPy to NumPy, or None if it needs torch."""
+        return None
 
+
+def is_image(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 3
+
+
+def encoder_for(space: spaces.Space[Any]) -> Encoder:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _Joined(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return _OneHot(space)
+    if is_image(space):
+        return _Image(space)
+    if space.shape is None or len(space.shape) > 3:
+        raise ValueError(
+            f"env: the built-in encoder takes vectors, discrete values and images, not {space}; "
+            "pass your own module as encoder="
+        )
+    return _Flat(space)
+
+
+class _Flat(Encoder):
     def __init__(self, space: spaces.Space[Any]) -> None:
         super().__init__()
         self.width = spaces.flatdim(space)
-        self.keys: list[Any] = []
-        self.parts = nn.ModuleList()
-        self.one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        if isinstance(space, spaces.Dict | spaces.Tuple):
-            self.keys = list(space.spaces if isinstance(space, spaces.Dict) else range(len(space)))
-            self.parts.extend(FlatEncoder(space[key]) for key in self.keys)
-        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            sizes = sizes.astype(np.int64)
-            offsets = np.cumsum(sizes) - sizes - np.ravel(space.start).astype(np.int64)
-            self.register_buffer("hot_from", torch.from_numpy(offsets), persistent=False)
-        elif space.shape is None or len(space.shape) > 2:
-            raise ValueError(
-                f"the built-in network takes vector and discrete observations, not {space}; "
-                "pass your own module as network="
-            )
+
+    def forward(self, obs: Tensor) -> Tensor:
+        if obs.ndim == 2 and obs.dtype is torch.float32:
+            return obs
+        return obs.reshape(len(obs), self.width).float()
+
+    def on_arrays(self, obs: Any) -> Any:
+        return obs.reshape(len(obs), self.width).astype(np.float32, copy=False)
+
+
+class _OneHot(Encoder):
+    hot_from: Tensor
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.width = spaces.flatdim(space)
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        sizes = sizes.astype(np.int64)
+        offsets = np.cumsum(sizes) - sizes - np.ravel(space.start).astype(np.int64)
+        self.register_buffer("hot_from", torch.from_numpy(offsets), persistent=False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        zeros = obs.new_zeros((len(obs), self.width), dtype=torch.float32)
+        hot = obs.reshape(len(obs), len(self.hot_from)).long() + self.hot_from
+        return zeros.scatter_(1, hot, 1.0)
+
+
+class _Joined(Encoder):
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.keys = list(space.spaces if isinstance(space, spaces.Dict) else range(len(space)))
+        parts = [encoder_for(space[key]) for key in self.keys]
+        self.parts = nn.ModuleList(parts)
+        self.width = sum(part.width for part in parts)
 
     def forward(self, obs: Any) -> Tensor:
-        if self.keys:
-            pairs = zip(self.keys, self.parts, strict=True)
-            return torch.cat([part(obs[key]) for key, part in pairs], dim=1)
-        rows: Tensor = obs.reshape(len(obs), -1)
-        if not self.one_hot:
-            return rows.float()
-        zeros = rows.new_zeros((len(rows), self.width), dtype=torch.float32)
-        return zeros.scatter_(1, rows.long() + self.hot_from, 1.0)
+        pairs = zip(self.keys, self.parts, strict=True)
+        return torch.cat([part(obs[key]) for key, part in pairs], dim=1)
+
+
+class _Image(Encoder):
+    """DQN's three convolutions (Mnih et al. 2015), or MinAtar's one for a smaller picture.
+
+    The channels are the shorter of the first and last axes.
+    """
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self.channels_come_last = space.shape[2] < space.shape[0]
+        channels, *size = np.roll(space.shape, int(self.channels_come_last)).tolist()
+        self.in_bytes = space.dtype == np.uint8 and space.high.max() == 255
+        plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(size) >= 36 else [(16, min(3, *size), 1)]
+        self.convolutions = nn.ModuleList()
+        for filters, kernel, stride in plan:
+            self.convolutions.append(nn.Conv2d(channels, filters, kernel, stride))
+            channels, size = filters, [(length - kernel) // stride + 1 for length in size]
+        self.width = channels * size[0] * size[1]
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, obs: Tensor) -> Tensor:
+        x = obs.permute(0, 3, 1, 2) if self.channels_come_last else obs
+        x = x.to(torch.float32, memory_format=torch.channels_last)
+        if self.in_bytes:
+            x = x.div_(255) if obs.dtype is torch.uint8 else x / 255
+        for convolution in self.convolutions:
+            x = convolution(x).relu_()
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class OwnEncoder(Encoder):
+    """A user's module, whose width is found by running it on `example`."""
+
+    def __init__(self, module: nn.Module, example: Any) -> None:
+        super().__init__()
+        self.module = module.eval()
+        with torch.no_grad():
+            self.width = self(example).shape[1]
+
+    def forward(self, obs: Any) -> Tensor:
+        rows: Tensor = self.module(obs)
+        if not isinstance(rows, Tensor) or rows.ndim < 2:
+            got = tuple(rows.shape) if isinstance(rows, Tensor) else type(rows).__name__
+            raise ValueError(f"encoder: expected a tensor of shape (B, width), got {got}")
+        return rows.flatten(1).float()

@@ -192,6 +192,15 @@ class ReplayBuffer:
         buffer._placement, buffer._deliver = placement, placement.delivery()
         return buffer
 
+    def _read_like(self, file: BinaryIO) -> "ReplayBuffer":
+        """A saved buffer that must take the same steps as this one."""
+        saved = ReplayBuffer._read(file, self._placement)
+        for name in ("observation", "action", "autoreset_mode"):
+            kept, own = getattr(saved._settings, name), getattr(self._settings, name)
+            if kept != own:
+                raise ValueError(f"env: the agent was saved with the {name} {kept}, got {own}")
+        return saved
+
     def __getstate__(self) -> dict[str, Any]:
         file = io.BytesIO()
         self._write(file)

@@ -2,9 +2,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyrl._nested import map_fields
 from pyrl.replay import autoreset
 from pyrl.training.environments import Envs
-from pyrl.training.nested import map_fields
+from pyrl.training.local_envs import LocalEnvs
 
 
 class Step(NamedTuple):
@@ -34,43 +35,57 @@ class Collector:
         self.obs: Any = None
         """What the next actions answer; None before `reset`."""
         self.steps = 0
-        """Transitions over all environments. NextStep's reset rows are not transitions."""
+        """Transitions over all environments."""
+        self.counted: Any = None
+        """Which rows of the last step were transitions and not NextStep's resets; None for all."""
         self.finished: list[Episode] = []
         """Grows with each episode; whoever reads it empties it."""
         self.rewards = np.zeros(envs.num_envs)
-        self.lengths = np.zeros(envs.num_envs, np.int64)
-        self._running = np.ones(envs.num_envs, bool)
+        self._rounds = 0
+        self._began_at = np.zeros(envs.num_envs, np.int64)
+        self._running: Any = None
+        self._gives_fresh_arrays = isinstance(envs, LocalEnvs)
+
+    @property
+    def lengths(self) -> Any:
+        return self._rounds - self._began_at
+
+    def _kept(self, value: Any) -> Any:
+        """An environment may overwrite the arrays it has returned."""
+        return value if self._gives_fresh_arrays else map_fields(np.array, value)
 
     def reset(self, seed: int) -> None:
-        self.obs = _copied(self.envs.reset(seed=seed)[0])
-        self.rewards[:], self.lengths[:], self._running[:] = 0, 0, True
+        self.go_on_from(self._kept(self.envs.reset(seed=seed)[0]), 0, 0)
+
+    def go_on_from(self, obs: Any, rewards: Any, lengths: Any) -> None:
+        self.obs, self._running = obs, None
+        self.rewards[:], self._began_at[:] = rewards, self._rounds - np.asarray(lengths)
 
     def step(self, action: Any) -> Step:
-        next_obs, reward, terminated, truncated, info = self.envs.step(action)
-        step = Step(self.obs, action, reward, _copied(next_obs), terminated, truncated, info)
-        self.obs = step.next_obs
-        self.steps += int(np.count_nonzero(self._running))
-        self.rewards += reward * self._running
-        self.lengths += self._running
-
+        *outcome, info = self.envs.step(action)
+        next_obs, reward, terminated, truncated = self._kept(tuple(outcome))
+        step = Step(self.obs, action, reward, next_obs, terminated, truncated, info)
+        self.obs = next_obs
+        self._rounds += 1
+        self.counted, self._running = self._running, None
+        if self.counted is None:
+            self.steps += len(reward)
+            self.rewards += reward
+        else:
+            self.steps += int(np.count_nonzero(self.counted))
+            self.rewards += reward * self.counted
         ended = np.logical_or(terminated, truncated)
-        if self.mode == "NextStep":
-            self._running = ~ended
-        if ended.any():
-            for env in np.flatnonzero(ended).tolist():
-                self.finished.append(Episode(env, float(self.rewards[env]), int(self.lengths[env])))
-            self.rewards[ended], self.lengths[ended] = 0, 0
-            if self.mode == "Disabled":
-                # The reset clears flags in place in some environments.
-                step = step._replace(
-                    reward=np.array(reward),
-                    terminated=np.array(terminated),
-                    truncated=np.array(truncated),
-                )
-                self.obs = _copied(self.envs.reset(options={"reset_mask": ended})[0])
+        if np.count_nonzero(ended):
+            self._end_episodes(ended)
         return step
 
-
-def _copied(obs: Any) -> Any:
-    """An environment may overwrite the arrays it has returned."""
-    return map_fields(np.array, obs)
+    def _end_episodes(self, ended: Any) -> None:
+        for env in ended.nonzero()[0].tolist():
+            length = self._rounds - int(self._began_at[env])
+            self.finished.append(Episode(env, float(self.rewards[env]), length))
+        self.rewards[ended] = 0
+        self._began_at[ended] = self._rounds + (self.mode == "NextStep")
+        if self.mode == "NextStep":
+            self._running = ~ended
+        elif self.mode == "Disabled":
+            self.obs = self._kept(self.envs.reset(options={"reset_mask": ended})[0])

@@ -1,83 +1,57 @@
-"""Agents' options, as frozen dataclasses whose fields carry their own check and help text."""
+"""The options that the loops read, which all agents of a family share."""
 
-import dataclasses
-import difflib
-import re
-from collections.abc import Callable, Mapping
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
 
 from pyrl import _core
 from pyrl._checks import flag, fraction, positive, real, whole
+from pyrl.training.options import Options, limit, one_of, option, text, widths
 
-T = TypeVar("T")
-
-
-def option(default: T, check: Callable[[str, Any], Any], help: str) -> T:
-    """A field whose value is replaced by `check(name, value)`. A default of None is let through."""
-    return dataclasses.field(default=default, metadata={"check": check, "help": help})
-
-
-def _widths(name: str, value: Any) -> tuple[int, ...]:
-    if isinstance(value, str):
-        value = re.findall(r"[^\s,x×()\[\]]+", value.lower())  # noqa: RUF001
-    layers = value if isinstance(value, list | tuple) else [value]
-    return tuple(whole(name, width, most=1 << 16) for width in layers)
-
-
-def _text(name: str, value: Any) -> str:
-    return str(value)
+step_size = partial(positive, most=1e3)
+batch_rows = partial(whole, most=_core.MAX_BATCH)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(Options):
     seed: int | None = option(None, partial(whole, least=0), "seeds the whole run; random if unset")
-    device: str = option("cpu", _text, "where the networks live")
+    device: str = option("cpu", text, "where the networks live")
     num_envs: int = option(1, partial(whole, most=1 << 16), "environments stepped together")
-    hidden: tuple[int, ...] = option((128, 128), _widths, "widths of the hidden layers")
-    learning_rate: float = option(1e-3, partial(positive, most=1e3), "Adam's first step size")
+    preprocess: bool = option(True, flag, "give Atari ids the standard frame preprocessing")
+    hidden: tuple[int, ...] = option((128, 128), widths, "widths of the hidden layers")
+    activation: str = option("relu", one_of("relu", "tanh"), "of the hidden layers")
+    learning_rate: float = option(1e-3, step_size, "Adam's first step size")
     learning_rate_floor: float = option(
-        0.1, fraction, "the share of learning_rate left at the schedule's end"
+        0.1, fraction, "the share of a learning rate left at the schedule's end; 1 is constant"
     )
-    max_grad_norm: float = option(10.0, positive, "gradients are clipped to this norm")
+    adam_eps: float = option(1e-8, partial(positive, most=1), "added to Adam's denominator")
+    max_grad_norm: float = option(10.0, limit, "gradients are clipped to this norm")
     gamma: float = option(0.99, fraction, "the discount")
     schedule_steps: int | None = option(
         None, whole, "steps that schedules run over; if unset, those of the first learn()"
     )
+    reward_sign: bool = option(False, flag, "learn from each reward's sign")
+    reward_scale: float = option(1.0, partial(positive, most=1e30), "then multiply rewards by this")
+    reward_clip: float = option(math.inf, limit, "then clip rewards to this size")
+    normalize_returns: bool = option(False, flag, "divide rewards by the returns' running spread")
+    normalize_observations: bool = option(False, flag, "standardise vectors by running statistics")
 
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, field.metadata["check"](field.name, value))
-
-    @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Self:
-        names = [field.name for field in dataclasses.fields(cls)]
-        for name in options:
-            if name not in names:
-                near = difflib.get_close_matches(name, names, n=1)
-                hint = f"did you mean {near[0]}?" if near else f"the options are {', '.join(names)}"
-                raise TypeError(f"unknown option {name!r}; {hint}")
-        return cls(**options)
+    def progress(self, steps: int) -> float:
+        """From 0 to 1 over the schedule, and then 1."""
+        assert self.schedule_steps
+        return steps / self.schedule_steps if steps < self.schedule_steps else 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyConfig(Config):
+class ReplayConfig(Config):
     buffer_size: int = option(
         1_000_000, partial(whole, most=_core.MAX_CAPACITY), "transitions kept for replay"
     )
-    batch_size: int = option(64, partial(whole, most=_core.MAX_BATCH), "transitions in an update")
+    batch_size: int = option(64, batch_rows, "transitions in an update")
     learning_starts: int = option(1000, partial(whole, least=0), "steps before the first update")
     train_every: int = option(4, whole, "steps, over all environments, between rounds of updates")
     gradient_steps: int = option(1, whole, "updates in a round")
-    target_every: int = option(100, whole, "gradient steps between target updates")
-    tau: float = option(1.0, partial(positive, most=1), "how far the target moves; 1 is a copy")
     n_step: int = option(3, whole, "the longest window of rewards in a target")
-    prioritized: bool = option(False, flag, "replay in proportion to the TD error")
-    priority_alpha: float = option(0.6, partial(real, most=10), "the priorities' exponent")
-    priority_beta: float = option(0.4, fraction, "the importance weights' exponent; rises to 1")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,3 +59,26 @@ class OffPolicyConfig(Config):
             raise ValueError(
                 f"buffer_size: expected at least num_envs ({self.num_envs}), got {self.buffer_size}"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(Options):
+    target_every: int = option(100, whole, "gradient steps between target updates")
+    tau: float = option(1.0, partial(positive, most=1), "how far a target moves; 1 is a copy")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticOptions(Options):
+    critic_learning_rate: float | None = option(None, step_size, "if unset, learning_rate")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutConfig(Config):
+    rollout_steps: int = option(5, whole, "steps of each environment between updates")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        batch_rows("rollout_steps * num_envs", self.rollout_steps * self.num_envs)
+
+
+exponent = partial(real, most=10)

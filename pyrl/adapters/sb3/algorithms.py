@@ -30,6 +30,10 @@ def polyak_update(params: Iterable[Tensor], target_params: Iterable[Tensor], tau
         soft_update(targets, sources, tau)
 
 
+def _huber(error: Tensor) -> Tensor:
+    return huber(error, torch.zeros_like(error))
+
+
 class _Drawn(NamedTuple):
     samples: Any
     weights: Tensor | None
@@ -156,7 +160,7 @@ class DQN(_Algorithm, sb3.DQN):
             with torch.no_grad():
                 next_value = self.q_net_target(samples.next_observations).amax(1, keepdim=True)
             value = self.q_net(samples.observations).gather(1, samples.actions.long())
-            loss = self._td_loss(drawn, [value], next_value, huber)
+            loss = self._td_loss(drawn, [value], next_value, _huber)
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)

@@ -1,0 +1,216 @@
+// A float32 matrix product with an activation, or its slope, applied as each tile is stored.
+// Every sum runs in order of depth, so the result does not depend on how the work is cut.
+#pragma once
+
+#if defined(__FMA__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "kernels/kernels.h"
+#include "kernels/vectors.h"
+
+namespace pyrl {
+namespace {
+
+typedef float Lanes __attribute__((vector_size(PYRL_VECTOR_BYTES)));
+typedef int32_t LaneBits __attribute__((vector_size(PYRL_VECTOR_BYTES)));
+constexpr int kLanes = PYRL_VECTOR_BYTES / sizeof(float);
+
+// A tile is kTileRows by one or two vectors, and stays in registers.
+constexpr int kTileRows = PYRL_VECTOR_BYTES == 64 ? 8 : 6;
+// A panel of `b` fits the first-level cache, and the rows of `a` that meet it the second.
+constexpr int64_t kPanelDepth = 272, kBlockRows = 264;
+
+PYRL_LOGIC Lanes multiply_add(Lanes a, Lanes b, Lanes c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__FMA__) && PYRL_VECTOR_BYTES == 32
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__) && PYRL_VECTOR_BYTES == 16
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// Subtracting zero, unlike adding it, leaves every value as it is and so costs nothing.
+PYRL_LOGIC Lanes in_every_lane(float value) { return value - Lanes{}; }
+
+// tanh x = m / (m + 2) with m = exp(2x) - 1, which keeps its precision near zero.
+PYRL_LOGIC Lanes hyperbolic_tangent(Lanes x) {
+  constexpr float kToWhole = 0x1.8p23f, kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
+  x = x > 10 ? in_every_lane(10) : x;
+  x = x < -10 ? in_every_lane(-10) : x;
+  const Lanes shifted = x * 2.885390082f + kToWhole, whole = shifted - kToWhole;
+  const Lanes r = (x + x - whole * kLn2High) - whole * kLn2Low;
+  Lanes series = in_every_lane(1.f / 5040);
+  constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f};
+  for (const float term : kTerms) series = multiply_add(series, r, in_every_lane(term));
+  const Lanes scale = same_bits<Lanes>(((same_bits<LaneBits>(shifted) + 127) & 255) << 23);
+  const Lanes m = multiply_add(scale, series * r, scale - 1);
+  return m / (m + 2);
+}
+
+// Each comparison lets a NaN through.
+PYRL_LOGIC Lanes finished(Finish finish, Lanes sum, const float* activated) {
+  switch (finish) {
+    case Finish::kRelu:
+      return sum < 0 ? Lanes{} : sum;
+    case Finish::kTanh:
+      return hyperbolic_tangent(sum);
+    case Finish::kReluSlope:
+      return load_as<Lanes>(activated) <= 0 ? Lanes{} : sum;
+    case Finish::kTanhSlope:
+      return sum * (1 - load_as<Lanes>(activated) * load_as<Lanes>(activated));
+    default:
+      return sum;
+  }
+}
+
+// `p.b` has whole vectors in each row. With `resume`, `p.c` holds the sums so far.
+template <int rows, int vectors>
+void multiply_tile(const Product& p, bool resume) {
+  Lanes sums[rows][vectors];
+  const int64_t a_row = p.a.row, a_column = p.a.column, b_row = p.b.row, c_row = p.c_row;
+  float* const c = p.c;
+#pragma GCC unroll 16
+  for (int i = 0; i < rows * vectors; ++i) {
+    const float* so_far = c + i / vectors * c_row + i % vectors * kLanes;
+    __builtin_prefetch(so_far);
+    sums[i / vectors][i % vectors] = resume ? load_as<Lanes>(so_far) : Lanes{};
+  }
+  const float *a = p.a.values, *b = p.b.values;
+#pragma GCC unroll 4
+  for (int64_t left = p.depth; left > 0; --left, a += a_column, b += b_row) {
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; ++r) {
+      const Lanes factor = in_every_lane(a[r * a_row]);
+#pragma GCC unroll 2
+      for (int v = 0; v < vectors; ++v)
+        sums[r][v] = multiply_add(factor, load_as<Lanes>(b + v * kLanes), sums[r][v]);
+    }
+  }
+  const float* const activated = p.activated;
+  const auto store = [&](Finish finish) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+    for (int i = 0; i < rows * vectors; ++i) {
+      const int64_t at = i / vectors * c_row + i % vectors * kLanes;
+      const Lanes value = finished(finish, sums[i / vectors][i % vectors], activated + at);
+      __builtin_memcpy(c + at, &value, sizeof value);
+    }
+  };
+  switch (p.finish) {
+    case Finish::kRelu:
+      return store(Finish::kRelu);
+    case Finish::kTanh:
+      return store(Finish::kTanh);
+    case Finish::kReluSlope:
+      return store(Finish::kReluSlope);
+    case Finish::kTanhSlope:
+      return store(Finish::kTanhSlope);
+    case Finish::kNone:
+      return store(Finish::kNone);
+  }
+}
+
+template <int vectors, int rows = kTileRows>
+PYRL_LOGIC void multiply_rows(const Product& tile, bool resume) {
+  if (tile.rows == rows) return multiply_tile<rows, vectors>(tile, resume);
+  if constexpr (rows > 1) multiply_rows<vectors, rows - 1>(tile, resume);
+}
+
+// Copies `b` into rows of `width`, padded with zeros.
+template <int width>
+void pack(Matrix b, int64_t depth, int64_t columns, float* panel) {
+  typedef float Quad __attribute__((vector_size(16)));
+  int64_t k = 0;
+  if (columns < width) {
+    __builtin_memset(panel, 0, depth * width * sizeof(float));
+  } else if (b.column == 1) {
+    for (; k < depth; ++k)
+      __builtin_memcpy(panel + k * width, b.values + k * b.row, width * sizeof(float));
+  } else if (b.row == 1) {
+    for (; k + 4 <= depth; k += 4) {
+      for (int j = 0; j < width; j += 4) {
+        Quad in[4];
+        for (int i = 0; i < 4; ++i) in[i] = load_as<Quad>(b.values + (j + i) * b.column + k);
+        const Quad pairs[] = {__builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
+                              __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5),
+                              __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7),
+                              __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7)};
+        const Quad out[] = {__builtin_shufflevector(pairs[0], pairs[1], 0, 1, 4, 5),
+                            __builtin_shufflevector(pairs[0], pairs[1], 2, 3, 6, 7),
+                            __builtin_shufflevector(pairs[2], pairs[3], 0, 1, 4, 5),
+                            __builtin_shufflevector(pairs[2], pairs[3], 2, 3, 6, 7)};
+        for (int i = 0; i < 4; ++i) __builtin_memcpy(panel + (k + i) * width + j, &out[i], 16);
+      }
+    }
+  }
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t d = k; d < depth; ++d) panel[d * width + j] = b.values[d * b.row + j * b.column];
+  }
+}
+
+PYRL_LOGIC void copy_corner(const float* from, int64_t from_row, float* to, int64_t to_row,
+                            const Product& tile) {
+  for (int64_t j = 0; j < tile.columns; ++j) {
+    for (int64_t r = 0; r < tile.rows; ++r) to[r * to_row + j] = from[r * from_row + j];
+  }
+}
+
+// A product of at most `vectors` vectors of columns and kPanelDepth of depth.
+template <int vectors>
+void multiply_panel(Product p, bool resume) {
+  constexpr int kColumns = vectors * kLanes;
+  alignas(64) float panel[kPanelDepth * kColumns];
+  if (p.rows > kTileRows || p.columns < kColumns || p.b.column != 1) {
+    pack<kColumns>(p.b, p.depth, p.columns, panel);
+    p.b = {panel, kColumns, 1};
+  }
+  float corner[kTileRows * kColumns], activated_corner[kTileRows * kColumns];
+  if (p.columns < kColumns) {
+    for (int i = 0; i < kTileRows * kColumns; ++i) corner[i] = activated_corner[i] = 0;
+  }
+  const bool has_slope = p.finish >= Finish::kReluSlope;
+  Product tile = p;
+  for (int64_t row = 0; row < p.rows; row += kTileRows) {
+    float* const c = p.c + row * p.c_row;
+    const float* const activated = has_slope ? p.activated + row * p.c_row : c;
+    tile.rows = smaller(kTileRows, p.rows - row);
+    tile.a.values = p.a.values + row * p.a.row;
+    if (p.columns == kColumns) {
+      tile.c = c, tile.activated = activated;
+      multiply_rows<vectors>(tile, resume);
+      continue;
+    }
+    tile.c = corner, tile.activated = activated_corner, tile.c_row = kColumns;
+    if (resume) copy_corner(c, p.c_row, corner, kColumns, tile);
+    if (has_slope) copy_corner(activated, p.c_row, activated_corner, kColumns, tile);
+    multiply_rows<vectors>(tile, resume);
+    copy_corner(corner, kColumns, c, p.c_row, tile);
+  }
+}
+
+void multiply(const Product& whole) {
+  for (int64_t row = 0; row < whole.rows; row += kBlockRows) {
+    for (int64_t k = 0; k < whole.depth; k += kPanelDepth) {
+      Product p = whole;
+      p.rows = smaller(kBlockRows, whole.rows - row);
+      p.depth = smaller(kPanelDepth, whole.depth - k);
+      p.a.values += row * p.a.row + k * p.a.column;
+      if (k + p.depth < whole.depth) p.finish = Finish::kNone;
+      for (int64_t column = 0; column < whole.columns; column += 2 * kLanes) {
+        p.columns = smaller(2 * kLanes, whole.columns - column);
+        p.b.values = whole.b.values + k * p.b.row + column * p.b.column;
+        p.c = whole.c + row * p.c_row + column;
+        if (whole.activated) p.activated = whole.activated + row * p.c_row + column;
+        p.columns > kLanes ? multiply_panel<2>(p, k > 0) : multiply_panel<1>(p, k > 0);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace pyrl

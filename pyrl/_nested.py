@@ -1,0 +1,28 @@
+"""Arrays in nested dicts and tuples."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+
+def map_fields(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, np.ndarray):  # saves the slow test for a Mapping
+        return function(value)
+    if isinstance(value, tuple):
+        return tuple(map_fields(function, part) for part in value)
+    if isinstance(value, Mapping):
+        return {key: map_fields(function, part) for key, part in value.items()}
+    return function(value)
+
+
+def fields(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | Mapping):
+        for part in value if isinstance(value, tuple) else value.values():
+            yield from fields(part)
+    else:
+        yield value
+
+
+def rows_of(value: Any, which: Any) -> Any:
+    return map_fields(lambda field: field[which], value)

@@ -1,0 +1,129 @@
+"""Reward transforms, and normalisation by running statistics. Buffers keep raw observations."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from pyrl._nested import rows_of
+from pyrl.nn.encoders import is_image
+from pyrl.training.collector import Step
+from pyrl.training.config import Config
+
+_LARGEST_NORMALIZED = 10.0
+
+
+class Moments(nn.Module):
+    """A running count, mean and variance, merged batch by batch (Chan et al. 1979)."""
+
+    state: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        start = torch.tensor([1e-4, 0, 1], dtype=torch.float64, device="cpu")
+        self.register_buffer("state", start.repeat_interleave(math.prod(shape)).view(3, *shape))
+
+    def include(self, rows: Any) -> None:
+        if not len(rows):
+            return
+        state = self.state.numpy()
+        count, mean, variance = state
+        apart = rows - mean
+        total = count + len(rows)
+        shift = apart.sum(0) / total
+        state[2] = (count * variance + (apart * apart).sum(0)) / total - shift * shift
+        state[0], state[1] = total, mean + shift
+
+    def standardised(self, values: Any, centre: bool) -> Any:
+        """Of an array or a tensor, as float32."""
+        _, mean, variance = self.state.numpy()
+        scale = (np.abs(variance) + 1e-8) ** -0.5
+        if isinstance(values, Tensor):
+            mean, scale = (torch.as_tensor(each, device=values.device) for each in (mean, scale))
+        result = (values - mean if centre else values) * scale
+        result = result.clip(-_LARGEST_NORMALIZED, _LARGEST_NORMALIZED)
+        return result.float() if isinstance(result, Tensor) else result.astype(np.float32)
+
+
+def _vector_paths(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
+            yield from _vector_paths(space[key], (*path, key))
+    elif isinstance(space, spaces.Box) and not is_image(space):
+        yield path, space.shape
+
+
+def _field_at(value: Any, path: tuple[Any, ...]) -> Any:
+    return _field_at(value[path[0]], path[1:]) if path else value
+
+
+def _replaced(value: Any, path: tuple[Any, ...], field: Any) -> Any:
+    if not path:
+        return field
+    key, part = path[0], _replaced(value[path[0]], path[1:], field)
+    return (*value[:key], part, *value[key + 1 :]) if isinstance(value, tuple) else value | {key: part}
+
+
+class Scaling(nn.Module):
+    """Stays on the CPU. Its state is empty unless the config normalises something."""
+
+    running_returns: Tensor
+
+    def __init__(self, config: Config, observation_space: spaces.Space[Any]) -> None:
+        super().__init__()
+        self._config = config
+        vectors = _vector_paths(observation_space) if config.normalize_observations else ()
+        self._vectors = [(path, Moments(shape)) for path, shape in vectors]
+        self.vectors = nn.ModuleList(moments for _, moments in self._vectors)
+        if config.normalize_returns:
+            self.returns = Moments(())
+            zeros = torch.zeros(config.num_envs, dtype=torch.float64, device="cpu")
+            self.register_buffer("running_returns", zeros)
+        changes = config.reward_sign, config.reward_scale != 1, config.reward_clip < math.inf
+        self.changes_rewards = any(changes) or config.normalize_returns
+        self.changes_observations = bool(self._vectors)
+
+    def to_store(self, step: Step, counted: Any) -> Step:
+        """The step with its reward transformed. `counted` is the collector's."""
+        if not self.changes_rewards:
+            return step
+        config = self._config
+        reward = (np.sign(step.reward) if config.reward_sign else step.reward) * config.reward_scale
+        reward = np.minimum(np.maximum(reward, -config.reward_clip), config.reward_clip)
+        # A reward that is not finite is the buffer's to refuse, and must not reach the statistics.
+        if config.normalize_returns and math.isfinite(reward.sum()):
+            running = self.running_returns.numpy()
+            running[:] = running * config.gamma + reward
+            self.returns.include(running if counted is None else running[counted])
+            running[np.logical_or(step.terminated, step.truncated)] = 0
+        return step._replace(reward=reward)
+
+    def statistics(self) -> list[Tensor]:
+        return [module.state for module in self.modules() if isinstance(module, Moments)]
+
+    def end_episodes(self) -> None:
+        if self._config.normalize_returns:
+            self.running_returns.zero_()
+
+    def include(self, obs: Any, counted: Any = None) -> None:
+        for path, moments in self._vectors:
+            rows = _field_at(obs, path)
+            moments.include(rows if counted is None else rows_of(rows, counted))
+
+    def observation(self, obs: Any) -> Any:
+        for path, moments in self._vectors:
+            obs = _replaced(obs, path, moments.standardised(_field_at(obs, path), centre=True))
+        return obs
+
+    def batch(self, batch: Any) -> Any:
+        """A batch as the networks learn from it."""
+        if self._vectors:
+            obs, next_obs = self.observation(batch.obs), self.observation(batch.next_obs)
+            batch = batch._replace(obs=obs, next_obs=next_obs)
+        if self._config.normalize_returns:
+            batch = batch._replace(reward=self.returns.standardised(batch.reward, centre=False))
+        return batch
