@@ -58,7 +58,7 @@ def categorical_target(
     last = next_probs.shape[1] - 1
     start = (reward + (discount - 1) * v_min) * (last / (v_max - v_min))
     atoms = torch.arange(last + 1, dtype=next_probs.dtype, device=next_probs.device)
-    place = torch.addr(start[:, None], discount, atoms).clamp_(0, last)
+    place = torch.addcmul(start[:, None], discount[:, None], atoms).clamp_(0, last)
     # A NaN must reach the loss, and not become an index.
     below = place.nan_to_num().clamp_(max=last - 1).long()
     upper_share = next_probs * (place - below)
@@ -95,10 +95,10 @@ def policy_gradient(surprisal: Tensor, advantage: Tensor) -> Tensor:
 
 
 def clipped_surrogate(
-    surprisal: Tensor, old_surprisal: Tensor, advantage: Tensor, clip: float
+    surprisal: Tensor, old_surprisal: Tensor, advantage: Tensor, clip: Tensor | float
 ) -> Tensor:
     """-min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A) (Schulman et al. 2017)."""
     _check_same(surprisal=surprisal, old_surprisal=old_surprisal, advantage=advantage)
-    cost = -advantage
+    ratio = (old_surprisal - surprisal).exp()
     # The clipped term is the smaller one only where it is A + clip * |A|.
-    return ((old_surprisal - surprisal).exp() * cost).clamp(min=cost.sub(cost.abs(), alpha=clip))
+    return -(ratio * advantage).clamp(max=advantage + clip * advantage.abs())

@@ -3,44 +3,15 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "bindings/areas.h"
 #include "bindings/card.h"
 #include "bindings/inputs.h"
 #include "bindings/locking.h"
+#include "bindings/mlp_layout.h"
 
 namespace pyrl {
 namespace {
-
-// pyrl.nn.mlp.Layout. Its bounds keep every count within 64 bits.
-struct MlpLayout {
-  explicit MlpLayout(const py::tuple& layout)
-      : widths(layout[0].cast<std::vector<int64_t>>()),
-        lead(layout[1].cast<std::vector<int64_t>>()),
-        output(layout[2].cast<std::vector<int64_t>>()),
-        tanh(layout[3].cast<bool>()) {
-    const auto within = [](Shape sizes, size_t most_sizes, int64_t most) {
-      return sizes.size() <= most_sizes &&
-             std::ranges::all_of(sizes, [&](int64_t size) { return size >= 1 && size <= most; });
-    };
-    if (widths.size() < 2 || !within(widths, 256, 1 << 22) || !within(lead, 1, 256) ||
-        !within(output, 2, 1 << 22) || count_of(output) != widths.back())
-      throw py::value_error("the MLP has too many layers, members or units");
-  }
-
-  Mlp for_rows(int64_t rows, const View& weights) {
-    if (rows < 1 || rows > 1 << 24) throw py::value_error("the MLP takes up to 2**24 rows");
-    Mlp mlp(widths, count_of(lead), tanh, rows);
-    if (weights.count() != mlp.weight_count())
-      throw py::value_error("the MLP's weights do not fit its layers");
-    lead.push_back(rows);
-    return mlp;
-  }
-
-  std::vector<int64_t> widths, lead, output;
-  bool tanh;
-};
 
 bool is_host_float32(const View& view) { return view.device == kHost && view.dtype == DType::kFloat32; }
 
@@ -66,7 +37,7 @@ py::object mlp_forward(const py::tuple& described, py::handle weight_tensor, con
   }
   if (width != layout.widths[0]) return py::none();
 
-  const Mlp mlp = layout.for_rows(rows, weights);
+  const Mlp mlp = layout.for_rows(rows, weights.count());
   const py::array out = new_array(DType::kFloat32, layout.lead, layout.output);
   const py::array saved = new_floats(mlp.saved_count());
   {
@@ -84,7 +55,7 @@ py::list mlp_backward(const py::tuple& described, py::handle weight_tensor, py::
   const View weights = Inputs::view(weight_tensor, "weights"), saved = Inputs::view(kept, "saved");
   const View gradient = Inputs::view(out_gradient, "gradient");
   const int64_t rows = gradient.count() / (count_of(layout.lead) * layout.widths.back());
-  const Mlp mlp = layout.for_rows(rows, weights);
+  const Mlp mlp = layout.for_rows(rows, weights.count());
   int64_t width = 0;
   for (const int64_t each : input_widths) width += each < 1 ? 1 << 23 : std::min<int64_t>(each, 1 << 23);
   if (!is_host_float32(weights) || !weights.is_contiguous() || !is_host_float32(saved) ||

@@ -25,7 +25,7 @@ struct Part {
 }  // namespace
 
 Mlp::Mlp(std::span<const int64_t> widths, int64_t members, bool tanh, int64_t rows)
-    : widths_(widths), members_(members), rows_(rows), tanh_(tanh) {
+    : widths_(widths.begin(), widths.end()), members_(members), rows_(rows), tanh_(tanh) {
   weights_at_.resize(widths.size());
   blocks_at_.resize(widths.size());
   for (size_t layer = 0; layer < layers(); ++layer) {

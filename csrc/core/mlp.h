@@ -28,6 +28,9 @@ class Mlp {
   // Floats that forward() keeps for backward(), and that backward() works in.
   int64_t saved_count() const { return saved_at(layers(), members_ - 1) + kLine; }
   int64_t scratch_count() const { return members_ * blocks_at_.back() + kLine; }
+  int64_t rows() const { return rows_; }
+  int64_t inputs() const { return widths_.front(); }
+  int64_t output_count() const { return members_ * rows_ * widths_.back(); }
   double multiplications() const { return double(rows_) * double(weight_count()); }
 
   // `out` is members x rows x outputs.
@@ -55,7 +58,7 @@ class Mlp {
   template <class Work>
   void share_out(int threads, Work work) const;
 
-  std::span<const int64_t> widths_;
+  std::vector<int64_t> widths_;
   int64_t members_, rows_;
   bool tanh_;
   std::vector<int64_t> weights_at_{0}, blocks_at_{0};  // for each layer, then the total

@@ -14,8 +14,8 @@ namespace pyrl {
 namespace {
 
 constexpr int kMaxThreads = 64;
-// Calls tend to come in runs, and waking a sleeping thread takes about this long.
-constexpr std::chrono::microseconds kSpin{50};
+// Calls come in runs, with at most an environment's step between them, and waking is slow.
+constexpr std::chrono::microseconds kSpin{500};
 
 class Pool {
  public:
@@ -53,7 +53,7 @@ class Pool {
   [[noreturn]] void help() {
     for (uint64_t seen = 0;;) {
       const auto give_up = std::chrono::steady_clock::now() + kSpin;
-      while (round_ == seen && std::chrono::steady_clock::now() < give_up) continue;
+      while (round_ == seen && std::chrono::steady_clock::now() < give_up) std::this_thread::yield();
       {
         std::unique_lock lock(mutex_);
         wake_.wait(lock, [&] { return round_ != seen; });

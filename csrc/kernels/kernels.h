@@ -1,5 +1,5 @@
 // The loops that gain from SIMD. Each is written once and compiled for every instruction level.
-// Only `multiply` fuses a multiplication and an addition; the rest give the same bits at every
+// Only `multiply` and `map` fuse multiplications with additions; the rest give the same bits at every
 // level. Kernels check nothing and keep no state.
 #pragma once
 
@@ -41,6 +41,14 @@ struct Product {
   const float* activated = nullptr;  // for a slope; laid out like c
 };
 
+// Of operands a, b and c. A comparison gives 0 or 1, and kSelect is `a ? b : c`.
+enum class Operation : uint8_t {
+  kAdd, kSubtract, kMultiply, kDivide, kMinimum, kMaximum, kLess, kLessOrEqual, kEqual, kSelect,
+  kExp, kLog, kTanh, kPower, kTruncate,
+};
+// `map` may read and write up to this many values past its count.
+constexpr int64_t kMapOverrun = 15;
+
 struct Kernels {
   const char* level;
   // The leaf that holds each mass. Needs masses >= 0 and a positive total; overwrites `mass`.
@@ -57,6 +65,7 @@ struct Kernels {
   // Copies up to kRowsPerCopy pairs of long observations, of `bytes` each.
   void (*copy_observations)(const ObservationCopy*, int count, size_t bytes);
   void (*multiply)(const Product&);
+  void (*map)(Operation, const float* a, const float* b, const float* c, float* out, int64_t count);
   ReturnKernels<float> returns32;
   ReturnKernels<double> returns64;
 };

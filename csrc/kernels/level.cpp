@@ -3,6 +3,7 @@
 #include "kernels/find_leaves.h"
 #include "kernels/frames.h"
 #include "kernels/kernels.h"
+#include "kernels/map.h"
 #include "kernels/power.h"
 #include "kernels/product.h"
 #include "kernels/returns.h"
@@ -21,6 +22,7 @@ const Kernels PYRL_LEVEL_TABLE = {
     squared_distances,
     copy_observations,
     multiply,
+    map,
     {n_step_returns<float>, gae<float>},
     {n_step_returns<double>, gae<double>},
 };

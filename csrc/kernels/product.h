@@ -2,56 +2,16 @@
 // Every sum runs in order of depth, so the result does not depend on how the work is cut.
 #pragma once
 
-#if defined(__FMA__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
 #include "kernels/kernels.h"
-#include "kernels/vectors.h"
+#include "kernels/lanes.h"
 
 namespace pyrl {
 namespace {
-
-typedef float Lanes __attribute__((vector_size(PYRL_VECTOR_BYTES)));
-typedef int32_t LaneBits __attribute__((vector_size(PYRL_VECTOR_BYTES)));
-constexpr int kLanes = PYRL_VECTOR_BYTES / sizeof(float);
 
 // A tile is kTileRows by one or two vectors, and stays in registers.
 constexpr int kTileRows = PYRL_VECTOR_BYTES == 64 ? 8 : 6;
 // A panel of `b` fits the first-level cache, and the rows of `a` that meet it the second.
 constexpr int64_t kPanelDepth = 272, kBlockRows = 264;
-
-PYRL_LOGIC Lanes multiply_add(Lanes a, Lanes b, Lanes c) {
-#if defined(__AVX512F__)
-  return _mm512_fmadd_ps(a, b, c);
-#elif defined(__FMA__) && PYRL_VECTOR_BYTES == 32
-  return _mm256_fmadd_ps(a, b, c);
-#elif defined(__aarch64__) && PYRL_VECTOR_BYTES == 16
-  return vfmaq_f32(c, a, b);
-#else
-  return a * b + c;
-#endif
-}
-
-// Subtracting zero, unlike adding it, leaves every value as it is and so costs nothing.
-PYRL_LOGIC Lanes in_every_lane(float value) { return value - Lanes{}; }
-
-// tanh x = m / (m + 2) with m = exp(2x) - 1, which keeps its precision near zero.
-PYRL_LOGIC Lanes hyperbolic_tangent(Lanes x) {
-  constexpr float kToWhole = 0x1.8p23f, kLn2High = 0x1.62e4p-1f, kLn2Low = 0x1.7f7d1cp-20f;
-  x = x > 10 ? in_every_lane(10) : x;
-  x = x < -10 ? in_every_lane(-10) : x;
-  const Lanes shifted = x * 2.885390082f + kToWhole, whole = shifted - kToWhole;
-  const Lanes r = (x + x - whole * kLn2High) - whole * kLn2Low;
-  Lanes series = in_every_lane(1.f / 5040);
-  constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f};
-  for (const float term : kTerms) series = multiply_add(series, r, in_every_lane(term));
-  const Lanes scale = same_bits<Lanes>(((same_bits<LaneBits>(shifted) + 127) & 255) << 23);
-  const Lanes m = multiply_add(scale, series * r, scale - 1);
-  return m / (m + 2);
-}
 
 // Each comparison lets a NaN through.
 PYRL_LOGIC Lanes finished(Finish finish, Lanes sum, const float* activated) {

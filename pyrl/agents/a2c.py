@@ -1,11 +1,11 @@
 """Synchronous advantage actor-critic (Mnih et al. 2016)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from pyrl import losses
-from pyrl._nested import map_fields
 from pyrl.agents.on_policy import Lessons, OnPolicyAgent, OnPolicyConfig
 
 
@@ -25,8 +25,8 @@ class A2C(OnPolicyAgent[A2CConfig]):
 
     config_class = A2CConfig
 
-    def _learn_from(self, lessons: Lessons, progress: float) -> list[Tensor]:
-        obs, action, advantage, value_target = map_fields(self._deliver, lessons)
-        out, value = self._outputs(obs)
-        loss = losses.policy_gradient(self.policy.surprisal(out, action), advantage)
-        return [self._descend(loss, out, value, value_target, progress)]
+    def _policy_loss(self, surprisal: Tensor, advantage: Tensor, *more: Tensor) -> Tensor:
+        return losses.policy_gradient(surprisal, advantage)
+
+    def _learn_from(self, lessons: Lessons, progress: float) -> list[Any]:
+        return [self._descend(progress, *lessons)]

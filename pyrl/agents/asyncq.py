@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyrl._checks import fraction, whole
-from pyrl._nested import map_fields, rows_of
+from pyrl._nested import rows_of
 from pyrl.agents.base import Agent
 from pyrl.agents.builder import Builder
 from pyrl.agents.dqn import QOptions
@@ -57,6 +57,7 @@ class AsyncQ(Agent[AsyncQConfig]):
         config = self.config
         if self.device.type != "cpu":
             raise ValueError(f"device: AsyncQ's workers share memory on the CPU, got {self.device}")
+        self._builder = builder
         self._actions = Choices(self.action_space, "AsyncQ")
         self.network = builder.network("network", (self._actions.size,), dueling=config.dueling)
         self.target_network = self.network.frozen_copy()
@@ -145,6 +146,8 @@ class _Worker:
         self.version = -1
         self.values = Scalar(config.huber_threshold if config.loss == "huber" else None)
         self.rollout = Rollout(agent._collector, agent._actions.network_space, config.rollout_steps)
+        rows = config.rollout_steps * config.num_envs
+        self.gradient = agent._builder.gradient(self.network.parameters(), rows)
         agent._collector.reset(agent._new_seed())
 
     def __call__(self, until: int) -> tuple[list[Episode], float, int]:
@@ -199,17 +202,17 @@ class _Worker:
             gamma=config.gamma,
         ).ravel()
 
+    def loss(self, obs: Any, action: Tensor, target: Tensor) -> tuple[Tensor, None]:
+        q = self.values.of_action(self.network.to_train(obs), action)
+        return self.values.loss(q, target).mean(), None
+
     def update(self, segment: Segment, progress: float, steps: int) -> None:
         lessons = segment.obs, segment.action, self.targets(segment)
         if segment.counted is not None:
             lessons = rows_of(lessons, segment.counted)
-        obs, action, target = map_fields(torch.from_numpy, lessons)
-        q = self.values.of_action(self.network.to_train(obs), action)
-        loss = self.values.loss(q, target).mean()
-        self.agent._monitor.note_losses([loss], steps)
-        loss.backward()
+        self.agent._monitor.note_losses([self.gradient(self.loss, *lessons)[0]], steps)
         for shared, own in self.parameters:
-            shared.grad, own.grad = own.grad, None
-        self.agent.optimizer.apply_gradients(progress)
+            shared.grad = own.grad
+        self.agent.optimizer.descend(progress)
         for shared_buffer, own_buffer in self.buffers:
             shared_buffer.copy_(own_buffer)

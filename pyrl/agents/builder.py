@@ -1,18 +1,19 @@
 """Makes an agent's networks from its config, or from the modules that its user passed."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from gymnasium import spaces
-from torch import nn
+from torch import Tensor, nn
 
 from pyrl._nested import map_fields
 from pyrl.nn.encoders import Encoder, OwnEncoder, encoder_for
 from pyrl.nn.mlp import MLP
 from pyrl.nn.networks import BuiltIn, Network, Own
 from pyrl.nn.noisy import NoisyMLP
+from pyrl.tape import Gradient
 from pyrl.training.config import Config
 from pyrl.training.local_envs import stacked
 from pyrl.training.scaling import Scaling
@@ -82,6 +83,11 @@ class Builder:
         if last_gain is not None:
             mlp.make_orthogonal(last_gain)
         return BuiltIn(encoder, mlp, dueling).to(self._device).eval()
+
+    def gradient(self, parameters: Iterable[Tensor], rows: int) -> Gradient:
+        """A user's module may do anything, and convolutions gain nothing from a tape."""
+        taped = not self._own and all(encoder.suits_a_tape() for encoder in self._encoders)
+        return Gradient(list(parameters), self._device, rows if taped else None)
 
     def check_all_used(self) -> None:
         if "encoder" in self._own and not self._encoders:

@@ -11,9 +11,8 @@ from pyrl import losses
 from pyrl._checks import flag, positive
 from pyrl.agents.builder import Builder
 from pyrl.agents.exploration import EpsilonOptions, epsilon_greedy
-from pyrl.agents.temporal_difference import MunchausenOptions, TDAgent, TDConfig
+from pyrl.agents.temporal_difference import MunchausenOptions, TDAgent, TDConfig, Transitions
 from pyrl.nn.noisy import NoisyMLP
-from pyrl.replay import Batch
 from pyrl.targets import SoftUpdate
 from pyrl.training.actions import Choices
 from pyrl.training.checkpoint import Part
@@ -52,6 +51,7 @@ class DQN(TDAgent[DQNConfig]):
         self.target_network = self.network.frozen_copy()
         self._move_target = SoftUpdate(self.target_network, self.network)
         self.optimizer = Descent(config, [(self.network.parameters(), config.learning_rate)])
+        self._gradient = builder.gradient(self.optimizer.parameters, config.batch_size)
         both = (*self.network.modules(), *self.target_network.modules())
         self._noisy = [module for module in both if isinstance(module, NoisyMLP)]
 
@@ -67,7 +67,7 @@ class DQN(TDAgent[DQNConfig]):
 
     def _best_action(self, obs: Any) -> Any:
         for mlp in self._noisy:
-            mlp.noise = None
+            mlp.is_noisy = False
         return self._actions.to_env(self._greedy(obs))
 
     def explore(self, obs: Any, progress: float) -> Any:
@@ -79,7 +79,7 @@ class DQN(TDAgent[DQNConfig]):
             epsilon_greedy(self._greedy, obs, epsilon, config.num_envs, self._actions.size, random)
         )
 
-    def _target(self, batch: Batch, action: Tensor) -> Tensor:
+    def _target(self, batch: Transitions, action: Tensor) -> Tensor:
         config, values = self.config, self._values
         next_estimates = values.estimate(self.target_network.forward(batch.next_obs))
         if config.munchausen:
@@ -91,7 +91,7 @@ class DQN(TDAgent[DQNConfig]):
         best = values.of_action(next_estimates, next_q.max(1).indices)
         return values.target(batch.reward, batch.discount, best)
 
-    def _munchausen_target(self, batch: Batch, action: Tensor, next_estimates: Tensor) -> Tensor:
+    def _munchausen_target(self, batch: Transitions, action: Tensor, next_estimates: Tensor) -> Tensor:
         """The policy's mixture of estimates plus its entropy has the mean tau * logsumexp(Q / tau)."""
         config, values, tau = self.config, self._values, self.config.munchausen_temperature
         log_policy = (self._q(self.target_network.forward(batch.obs)) / tau).log_softmax(1)
@@ -99,17 +99,21 @@ class DQN(TDAgent[DQNConfig]):
         bonus = losses.munchausen_bonus(tau * taken, config.munchausen_alpha, config.munchausen_floor)
         next_policy = (values.mean(next_estimates) / tau).softmax(1)
         entropy = torch.special.entr(next_policy).sum(1)
-        mixture = torch.einsum("ba,ba...->b...", next_policy, next_estimates)
+        mixture = (next_estimates * next_policy.view(*next_policy.shape, *[1] * len(values.shape))).sum(1)
         reward = batch.reward + bonus + batch.discount * tau * entropy
         return values.target(reward, batch.discount, mixture)
 
-    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
-        for mlp in self._noisy:
-            mlp.draw_noise(self._random)
+    def _loss(self, *fields: Any) -> tuple[Tensor, Tensor | None]:
+        batch = Transitions(*fields)
         action = self._actions.from_env(batch.action)
         with torch.no_grad():
             target = self._target(batch, action)
         out = self._values.of_action(self.network.to_train(batch.obs), action)
-        loss, error = self._td_loss(out, target, batch.weight)
-        self.optimizer.descend(loss, progress, self._if_due(self._move_target), self.config.tau)
-        return loss, error
+        return self._td_loss(out, target, batch.weight)
+
+    def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
+        for mlp in self._noisy:
+            mlp.draw_noise(self._random)
+        result = self._gradient(self._loss, *batch)
+        self.optimizer.descend(progress, self._if_due(self._move_target), self.config.tau)
+        return result

@@ -3,8 +3,6 @@
 import abc
 from typing import Any, BinaryIO, TypeVar
 
-from torch import Tensor
-
 from pyrl.agents.base import Agent
 from pyrl.replay import ReplayBuffer
 from pyrl.training import off_policy
@@ -21,7 +19,7 @@ class OffPolicyAgent(Agent[ReplayConfigT]):
     def explore(self, obs: Any, progress: float) -> Any: ...
 
     @abc.abstractmethod
-    def replay(self, progress: float) -> Tensor: ...
+    def replay(self, progress: float) -> Any: ...
 
     def remember(self, step: Step) -> None:
         scaling, counted = self._scaling, self._collector.counted

@@ -70,7 +70,14 @@ class OnPolicyAgent(Agent[OnPolicyConfigT]):
     replaceable = ("actor", "critic", "encoder")
 
     @abc.abstractmethod
-    def _learn_from(self, lessons: Lessons, progress: float) -> list[Tensor]: ...
+    def _learn_from(self, lessons: Lessons, progress: float) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def _policy_loss(self, surprisal: Tensor, advantage: Tensor, *more: Tensor) -> Tensor:
+        """For each sample. `more` is what `_descend` was given after the lessons."""
+
+    def _rows_in_an_update(self) -> int:
+        return self.config.rollout_steps * self.config.num_envs
 
     def _build(self, builder: Builder) -> None:
         config, space, name = self.config, self.action_space, type(self).__name__
@@ -90,6 +97,7 @@ class OnPolicyAgent(Agent[OnPolicyConfigT]):
             (list(self.critic.parameters()), config.critic_learning_rate or config.learning_rate),
         ]
         self.optimizer = Descent(config, groups)
+        self._gradient = builder.gradient(self.optimizer.parameters, self._rows_in_an_update())
         self._rollout = Rollout(self._collector, self._actions.network_space, config.rollout_steps)
 
     def _parts(self) -> dict[str, Part]:
@@ -117,7 +125,7 @@ class OnPolicyAgent(Agent[OnPolicyConfigT]):
         drawn = self.policy.draw(self.actor.to_act(self._scaling.observation(obs)), self._random)
         return self._actions.to_env(drawn), drawn
 
-    def update(self, segment: Segment, progress: float) -> list[Tensor]:
+    def update(self, segment: Segment, progress: float) -> list[Any]:
         config, shape, rows = self.config, self._rollout.shape, len(segment.reward)
         value = outputs_for(self.critic, segment.obs, rows)
         next_value = outputs_for(self.critic, segment.next_obs, rows)
@@ -141,13 +149,19 @@ class OnPolicyAgent(Agent[OnPolicyConfigT]):
             return actor.to_train_with(critic, obs)
         return actor.to_train(obs), critic.to_train(obs)
 
-    def _descend(
-        self, policy_loss: Tensor, out: Tensor, value: Tensor, value_target: Tensor, progress: float
-    ) -> Tensor:
+    def _loss(
+        self, obs: Any, action: Tensor, advantage: Tensor, value_target: Tensor, *more: Tensor
+    ) -> tuple[Tensor, None]:
         config = self.config
-        loss = policy_loss.add(losses.squared(value, value_target), alpha=config.value_weight).mean()
+        out, value = self._outputs(obs)
+        policy_loss = self._policy_loss(self.policy.surprisal(out, action), advantage, *more)
+        loss = (policy_loss + config.value_weight * losses.squared(value, value_target)).mean()
         if config.entropy_weight:
-            loss = loss.sub(self.policy.entropy(out), alpha=config.entropy_weight)
+            loss = loss - config.entropy_weight * self.policy.entropy(out)
+        return loss, None
+
+    def _descend(self, progress: float, *lessons_and_more: Any) -> Any:
+        loss, _ = self._gradient(self._loss, *lessons_and_more)
+        self.optimizer.descend(progress)
         self.updates += 1
-        self.optimizer.descend(loss, progress)
-        return loss.detach()
+        return loss

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyrl import losses
 from pyrl._checks import fraction, positive, whole
-from pyrl._nested import map_fields
+from pyrl._nested import rows_of
 from pyrl.agents.on_policy import Lessons, OnPolicyAgent, OnPolicyConfig, outputs_for
 from pyrl.training.config import batch_rows
 from pyrl.training.options import option
@@ -30,24 +32,24 @@ class PPO(OnPolicyAgent[PPOConfig]):
 
     config_class = PPOConfig
 
-    def _learn_from(self, lessons: Lessons, progress: float) -> list[Tensor]:
+    def _rows_in_an_update(self) -> int:
+        return min(self.config.batch_size, super()._rows_in_an_update())
+
+    def _policy_loss(self, surprisal: Tensor, advantage: Tensor, *more: Tensor) -> Tensor:
+        old_surprisal, clip = more
+        return losses.clipped_surrogate(surprisal, old_surprisal, advantage, clip)
+
+    def _learn_from(self, lessons: Lessons, progress: float) -> list[Any]:
         config, deliver, rows = self.config, self._deliver, len(lessons.advantage)
-        clip = config.clip_range * linear(1.0, config.clip_range_floor, progress)
+        clip = np.array(config.clip_range * linear(1, config.clip_range_floor, progress), np.float32)
         # The policy has not changed since it acted, so its probabilities can wait until now.
         with torch.no_grad():
             acted = deliver(outputs_for(self.actor, lessons.obs, rows))
-            old = self.policy.surprisal(acted, deliver(lessons.action)).numpy(force=True)
+            old_surprisal = self.policy.surprisal(acted, deliver(lessons.action)).numpy(force=True)
         recorded = []
         for _ in range(config.epochs):
-            order = self._random.permutation(rows)
+            shuffled = rows_of((*lessons, old_surprisal), self._random.permutation(rows))
             for first in range(0, rows, config.batch_size):
-                chosen = order[first : first + config.batch_size]
-                obs, action, advantage, value_target, old_surprisal = map_fields(
-                    lambda field, chosen=chosen: deliver(field.take(chosen, 0)),  # type: ignore[misc]
-                    (*lessons, old),
-                )
-                out, value = self._outputs(obs)
-                surprisal = self.policy.surprisal(out, action)
-                loss = losses.clipped_surrogate(surprisal, old_surprisal, advantage, clip)
-                recorded.append(self._descend(loss, out, value, value_target, progress))
+                minibatch = rows_of(shuffled, slice(first, first + config.batch_size))
+                recorded.append(self._descend(progress, *minibatch, clip))
         return recorded

@@ -12,9 +12,9 @@ from pyrl import losses
 from pyrl._checks import flag, positive
 from pyrl.agents.actor_critic import ActorCritic, ActorCriticConfig
 from pyrl.agents.builder import Builder
-from pyrl.agents.temporal_difference import MunchausenOptions
+from pyrl.agents.temporal_difference import MunchausenOptions, Transitions
+from pyrl.nn.networks import Network
 from pyrl.nn.policies import SquashedGaussian
-from pyrl.replay import Batch
 from pyrl.targets import SoftUpdate
 from pyrl.training.checkpoint import Part
 from pyrl.training.descent import Descent
@@ -42,7 +42,7 @@ class SAC(ActorCritic[SACConfig]):
     def _build(self, builder: Builder) -> None:
         super()._build(builder)
         config, size = self.config, self._actions.size
-        self._policy = SquashedGaussian(size, self.device)
+        self._policy = SquashedGaussian(size)
         self._target_entropy = -size if config.target_entropy is None else config.target_entropy
         start = torch.tensor(math.log(config.temperature), device=self.device)
         self.log_temperature = nn.Parameter(start)
@@ -50,6 +50,9 @@ class SAC(ActorCritic[SACConfig]):
         self.actor_optimizer = Descent(config, [(actor_side, config.learning_rate)])
         self.critic_optimizer = Descent(config, [(self.critic.parameters(), self._critic_rate)])
         self._build_target(builder)
+        rows = config.batch_size
+        self._critic_gradient = builder.gradient(self.critic.parameters(), rows)
+        self._actor_gradient = builder.gradient(actor_side, rows)
 
     def _build_target(self, builder: Builder) -> None:
         self.target = self.critic.frozen_copy()
@@ -63,42 +66,44 @@ class SAC(ActorCritic[SACConfig]):
     def _explore_with_actor(self, out: Any) -> Any:
         return self._policy.draw(out, self._random)
 
-    def _sample(self, out: Tensor) -> tuple[Tensor, Tensor]:
-        return self._policy.sample(out, self._deliver(self._normal(out.shape[0])))
+    def _soft_target(self, critic: Network, obs: Any, reward: Any, discount: Tensor, noise: Tensor) -> Tensor:
+        """reward + discount * (min Q - temperature * ln pi), at an action of the current policy.
 
-    def _reward(self, batch: Batch, action: Tensor, temperature: Tensor) -> Tensor:
-        config = self.config
-        if not config.munchausen:
-            return batch.reward  # type: ignore[no-any-return]
-        log_prob = self._policy.log_prob(self.actor.forward(batch.obs), action)
-        return batch.reward + losses.munchausen_bonus(  # type: ignore[no-any-return]
-            temperature * log_prob, config.munchausen_alpha, config.munchausen_floor
-        )
+        The entropy joins the reward, and so shifts a categorical critic's atoms.
+        """
+        action, log_prob = self._policy.sample(self.actor(obs), noise)
+        reward = reward - discount * self.log_temperature.exp() * log_prob
+        return self._values.target(reward, discount, self._lowest_estimate(critic(obs, action)))
 
-    def _target(self, batch: Batch, reward: Tensor, temperature: Tensor) -> Tensor:
-        """The entropy joins the reward, and so shifts a categorical critic's atoms."""
-        action, log_prob = self._sample(self.actor.forward(batch.next_obs))
-        lowest = self._lowest_estimate(self.target.forward(batch.next_obs, action))
-        reward = reward.addcmul(batch.discount, temperature * log_prob, value=-1)
-        return self._values.target(reward, batch.discount, lowest)
+    def _target(self, batch: Transitions, reward: Tensor, noise: Tensor) -> Tensor:
+        return self._soft_target(self.target, batch.next_obs, reward, batch.discount, noise)
 
-    def _fit_critic(self, loss: Tensor, batch: Batch, temperature: Tensor, progress: float) -> None:
-        self.critic_optimizer.descend(loss, progress, self._if_due(self._move_target), self.config.tau)
-
-    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
-        config, values = self.config, self._values
+    def _critic_loss(self, noise: Tensor, *fields: Any) -> tuple[Tensor, Tensor | None]:
+        batch, config = Transitions(*fields), self.config
+        taken, reward = self._actions.from_env(batch.action), batch.reward
         with torch.no_grad():
-            temperature = self.log_temperature.exp()
-            taken = self._actions.from_env(batch.action)
-            target = self._target(batch, self._reward(batch, taken, temperature), temperature)
-        loss, error = self._td_loss(self.critic.to_train(batch.obs, taken), target, batch.weight)
-        self._fit_critic(loss, batch, temperature, progress)
+            if config.munchausen:
+                scaled = self.log_temperature.exp() * self._policy.log_prob(self.actor(batch.obs), taken)
+                reward = reward + losses.munchausen_bonus(scaled, config.munchausen_alpha, config.munchausen_floor)
+            target = self._target(batch, reward, noise)
+        return self._td_loss(self.critic.to_train(batch.obs, taken), target, batch.weight)
 
-        if self.updates % config.actor_every == 0:
-            action, log_prob = self._sample(self.actor.to_train(batch.obs))
-            twins = values.mean(values.estimate(self.critic.to_judge(batch.obs, action)))
-            each = losses.soft_actor(log_prob, twins.min(0).values, temperature)
-            if config.tune_temperature:
-                each = each + losses.temperature(self.log_temperature, log_prob, self._target_entropy)
-            self.actor_optimizer.descend(each.mean(), progress)
-        return loss, error
+    def _actor_loss(self, noise: Tensor, obs: Any) -> tuple[Tensor, None]:
+        action, log_prob = self._policy.sample(self.actor.to_train(obs), noise)
+        twins = self._values.mean(self._values.estimate(self.critic.to_judge(obs, action)))
+        each = losses.soft_actor(log_prob, twins.min(0).values, self.log_temperature.detach().exp())
+        if self.config.tune_temperature:
+            each = each + losses.temperature(self.log_temperature, log_prob, self._target_entropy)
+        return each.mean(), None
+
+    def _step_critic(self, batch: Transitions, progress: float) -> None:
+        self.critic_optimizer.descend(progress, self._if_due(self._move_target), self.config.tau)
+
+    def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
+        rows = len(batch.reward)
+        result = self._critic_gradient(self._critic_loss, self._normal(rows), *batch)
+        self._step_critic(batch, progress)
+        if self.updates % self.config.actor_every == 0:
+            self._actor_gradient(self._actor_loss, self._normal(rows), batch.obs)
+            self.actor_optimizer.descend(progress)
+        return result

@@ -1,13 +1,14 @@
 """The first soft actor-critic (Haarnoja et al. 2018a), whose target is a state-value network."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyrl.agents.builder import Builder
 from pyrl.agents.sac import SAC, SACConfig
-from pyrl.replay import Batch
+from pyrl.agents.temporal_difference import Transitions
 from pyrl.targets import SoftUpdate
 from pyrl.training.checkpoint import Part
 from pyrl.training.descent import Descent
@@ -30,22 +31,21 @@ class SACv1(SAC):
         self.target = self.value.frozen_copy()
         self._move_target = SoftUpdate(self.target, self.value)
         self.value_optimizer = Descent(self.config, [(self.value.parameters(), self._critic_rate)])
+        self._value_gradient = builder.gradient(self.value.parameters(), self.config.batch_size)
 
     def _parts(self) -> dict[str, Part]:
         return super()._parts() | {"value": self.value, "value_optimizer": self.value_optimizer}
 
-    def _target(self, batch: Batch, reward: Tensor, temperature: Tensor) -> Tensor:
-        next_value = self._values.estimate(self.target.forward(batch.next_obs))
+    def _target(self, batch: Transitions, reward: Tensor, noise: Tensor) -> Tensor:
+        next_value = self._values.estimate(self.target(batch.next_obs))
         return self._values.target(reward, batch.discount, next_value)
 
-    def _fit_critic(self, loss: Tensor, batch: Batch, temperature: Tensor, progress: float) -> None:
-        """Then V fits min Q - temperature * ln pi, at an action of the current policy."""
-        self.critic_optimizer.descend(loss, progress)
+    def _value_loss(self, noise: Tensor, obs: Any, weight: Tensor) -> tuple[Tensor, Tensor | None]:
         with torch.no_grad():
-            action, log_prob = self._sample(self.actor.forward(batch.obs))
-            lowest = self._lowest_estimate(self.critic.forward(batch.obs, action))
-            target = self._values.target(-temperature * log_prob, torch.ones_like(log_prob), lowest)
-        value_loss, _ = self._td_loss(self.value.to_train(batch.obs), target, batch.weight)
-        self.value_optimizer.descend(
-            value_loss, progress, self._if_due(self._move_target), self.config.tau
-        )
+            target = self._soft_target(self.critic, obs, 0.0, torch.ones_like(weight), noise)
+        return self._td_loss(self.value.to_train(obs), target, weight)
+
+    def _step_critic(self, batch: Transitions, progress: float) -> None:
+        self.critic_optimizer.descend(progress)
+        self._value_gradient(self._value_loss, self._normal(len(batch.reward)), batch.obs, batch.weight)
+        self.value_optimizer.descend(progress, self._if_due(self._move_target), self.config.tau)

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyrl._checks import real
 from pyrl.agents.actor_critic import ActorCritic, ActorCriticConfig
 from pyrl.agents.builder import Builder
-from pyrl.replay import Batch
+from pyrl.agents.temporal_difference import Transitions
 from pyrl.targets import SoftUpdate
 from pyrl.training.checkpoint import Part
 from pyrl.training.descent import Descent
@@ -43,6 +43,9 @@ class TD3(ActorCritic[TD3Config]):
         self._move_critic = SoftUpdate(self.target_critic, self.critic)
         self.actor_optimizer = Descent(config, [(self.actor.parameters(), config.learning_rate)])
         self.critic_optimizer = Descent(config, [(self.critic.parameters(), self._critic_rate)])
+        rows = config.batch_size
+        self._critic_gradient = builder.gradient(self.critic.parameters(), rows)
+        self._actor_gradient = builder.gradient(self.actor.parameters(), rows)
 
     def _parts(self) -> dict[str, Part]:
         networks = ("actor", "critic", "target_actor", "target_critic")
@@ -51,29 +54,28 @@ class TD3(ActorCritic[TD3Config]):
     def _explore_with_actor(self, out: Any) -> Any:
         return np.tanh(out) + self.config.exploration_noise * self._normal(len(out))
 
-    def _target(self, batch: Batch) -> Tensor:
-        config = self.config
-        action = self.target_actor.forward(batch.next_obs).tanh()
-        if config.target_noise:
-            noise = self._deliver(self._normal(len(action)) * config.target_noise)
-            action = action.add_(noise.clamp_(-config.target_noise_clip, config.target_noise_clip))
-            action = action.clamp_(-1, 1)
-        lowest = self._lowest_estimate(self.target_critic.forward(batch.next_obs, action))
-        return self._values.target(batch.reward, batch.discount, lowest)
-
-    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
-        config, values = self.config, self._values
+    def _critic_loss(self, noise: Tensor, *fields: Any) -> tuple[Tensor, Tensor | None]:
+        batch, config = Transitions(*fields), self.config
         with torch.no_grad():
-            target = self._target(batch)
+            smoothing = (config.target_noise * noise).clamp(-config.target_noise_clip, config.target_noise_clip)
+            action = (self.target_actor(batch.next_obs).tanh() + smoothing).clamp(-1, 1)
+            lowest = self._lowest_estimate(self.target_critic(batch.next_obs, action))
+            target = self._values.target(batch.reward, batch.discount, lowest)
         out = self.critic.to_train(batch.obs, self._actions.from_env(batch.action))
-        loss, error = self._td_loss(out, target, batch.weight)
-        self.critic_optimizer.descend(loss, progress, self._if_due(self._move_critic), config.tau)
+        return self._td_loss(out, target, batch.weight)
 
+    def _actor_loss(self, obs: Any) -> tuple[Tensor, None]:
+        out = self.critic.to_judge(obs, self.actor.to_train(obs).tanh(), first_only=True)
+        return -self._values.mean(self._values.estimate(out)).mean(), None
+
+    def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
+        config = self.config
+        result = self._critic_gradient(self._critic_loss, self._normal(len(batch.reward)), *batch)
+        self.critic_optimizer.descend(progress, self._if_due(self._move_critic), config.tau)
         move_actor = self._if_due(self._move_actor)
         if self.updates % config.actor_every == 0:
-            action = self.actor.to_train(batch.obs).tanh()
-            q = values.mean(values.estimate(self.critic.to_judge(batch.obs, action, first_only=True)))
-            self.actor_optimizer.descend(-q.mean(), progress, move_actor, config.tau)
+            self._actor_gradient(self._actor_loss, batch.obs)
+            self.actor_optimizer.descend(progress, move_actor, config.tau)
         elif move_actor:
             move_actor(config.tau)
-        return loss, error
+        return result

@@ -3,7 +3,7 @@
 import abc
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from pyrl._checks import flag, fraction, real
 from pyrl.agents.builder import Builder
 from pyrl.agents.off_policy import OffPolicyAgent
 from pyrl.agents.values import Categorical, Scalar, ValueOptions
-from pyrl.replay import Batch, PrioritizedReplayBuffer, ReplayBuffer, schema
+from pyrl.replay import PrioritizedReplayBuffer, ReplayBuffer, schema
 from pyrl.targets import SoftUpdate
 from pyrl.training.config import ReplayConfig, TargetOptions, exponent
 from pyrl.training.monitor import diverged
@@ -44,13 +44,24 @@ class MunchausenOptions(Options):
     )
 
 
+class Transitions(NamedTuple):
+    """The part of a batch that a critic learns from."""
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    discount: Any
+    weight: Any
+
+
 TDConfigT = TypeVar("TDConfigT", bound=TDConfig)
 
 
 class TDAgent(OffPolicyAgent[TDConfigT]):
     @abc.abstractmethod
-    def update(self, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
-        """One gradient step. Returns what `_td_loss` gave."""
+    def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
+        """One gradient step. Returns what `_td_loss` gave, as `Gradient` does."""
 
     def _build(self, builder: Builder) -> None:
         config = self.config
@@ -73,7 +84,7 @@ class TDAgent(OffPolicyAgent[TDConfigT]):
         options = {
             "n_step": config.n_step,
             "gamma": config.gamma,
-            "device": self.device,
+            "device": None if self.device.type == "cpu" else self.device,
             "storage_device": self.device if self._buffer_suits_the_card() else None,
             "seed": self._new_seed(),
         }
@@ -84,19 +95,19 @@ class TDAgent(OffPolicyAgent[TDConfigT]):
         kind = PrioritizedReplayBuffer if self._has_priorities else ReplayBuffer
         return kind.from_env(self._collector.envs, config.buffer_size, **options)
 
-    def replay(self, progress: float) -> Tensor:
+    def replay(self, progress: float) -> Any:
         buffer: Any = self.buffer
         if self._has_weights:
             buffer.beta = linear(self.config.priority_beta, 1.0, progress)
         batch = buffer.sample(self.config.batch_size)
         self.updates += 1
-        loss, error = self.update(self._scaling.batch(batch), progress)
+        loss, error = self.update(self._scaling.batch(Transitions(*batch[:5], batch.weight)), progress)
         if self._has_priorities:
             try:
                 buffer.update_priorities(batch.id, error)
             except ValueError as refusal:
                 raise diverged("the loss", self.steps) from refusal
-        return loss.detach()
+        return loss
 
     def _td_loss(self, out: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor | None]:
         """The loss, and each sample's error if priorities need it. Twins use the larger."""

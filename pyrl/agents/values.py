@@ -99,7 +99,7 @@ class Categorical(Scalar):
         return out.softmax(-1)
 
     def mean(self, estimate: Tensor) -> Tensor:
-        return estimate @ self._atoms.to(estimate.device)
+        return (estimate * self._atoms.to(estimate.device)).sum(-1)
 
     def of_action(self, out: Tensor, action: Tensor) -> Tensor:
         return out.gather(1, action.view(-1, 1, 1).expand(-1, 1, *self.shape)).squeeze(1)

@@ -9,6 +9,9 @@ import pyrl
 
 _COMMANDS = {
     "train": "train an agent and leave a run folder",
+    "resume": "continue a run from its checkpoint",
+    "eval": "play a trained agent, and perhaps record a video",
+    "plot": "draw runs' learning curves",
     "info": "show versions and the kernels in use",
 }
 
@@ -26,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(words[:1] or ["--help"]).command
     try:
         importlib.import_module(f"pyrl.cli.{command}").main(words[1:])
-    except (ValueError, TypeError, OSError, FloatingPointError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, FloatingPointError, MemoryError, ImportError) as error:
         print(f"pyrl {command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

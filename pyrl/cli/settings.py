@@ -6,12 +6,12 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pyrl.training.config import Config
+from pyrl.training.options import Options
 
 
-def add_option_flags(parser: argparse.ArgumentParser, config_class: type[Config]) -> None:
+def add_option_flags(parser: argparse.ArgumentParser, config_class: type[Options], title: str) -> None:
     """One flag for each field. Values stay text; the config's own checks read them."""
-    group = parser.add_argument_group("the agent's options")
+    group = parser.add_argument_group(title)
     for field in dataclasses.fields(config_class):
         spellings = dict.fromkeys([f"--{field.name.replace('_', '-')}", f"--{field.name}"])
         shape: dict[str, Any] = {"metavar": "X"}

@@ -15,6 +15,10 @@ class Encoder(nn.Module):
         """The same from NumPy to NumPy, or None if it needs torch."""
         return None
 
+    def suits_a_tape(self) -> bool:
+        """It has no weights, and no one-hot offset too large for the tape's float32."""
+        return not list(self.parameters()) and all(o.abs().max() <= 1 << 22 for o in self.buffers())
+
 
 def is_image(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 3

@@ -1,7 +1,9 @@
 """A multilayer perceptron whose whole forward pass, and whole backward pass, is one native call."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -27,6 +29,19 @@ class Layout(NamedTuple):
         return [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
+# A tape's recorder sees torch's operations on its own, and has to be told of native ones.
+_observer: ContextVar[Any] = ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observed_by(observer: Any) -> Iterator[None]:
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
 class _NativePass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, done: tuple[Layout, Any, Any], weights: Tensor, *inputs: Tensor) -> Tensor:
@@ -48,7 +63,10 @@ class _NativePass(torch.autograd.Function):
             ctx.needs_input_grad[1:],
             get_num_threads(),
         )
-        return None, *[None if array is None else from_numpy(array) for array in arrays]
+        results = [None if array is None else from_numpy(array) for array in arrays]
+        if observer := _observer.get():
+            observer.saw_backward(ctx.saved, gradient, results)
+        return None, *results
 
 
 def _with_torch(layout: Layout, weights: Tensor, inputs: Sequence[Tensor]) -> Tensor:
@@ -68,11 +86,11 @@ def _run(layout: Layout, weights: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
     done = _core.mlp_forward(layout, weights, inputs, get_num_threads())
     if done is None:
         return _with_torch(layout, weights, inputs)
-    if torch.is_grad_enabled() and (
-        weights.requires_grad or any(part.requires_grad for part in inputs)
-    ):
-        return _NativePass.apply((layout, *done), weights, *inputs)  # type: ignore[no-any-return]
-    return from_numpy(done[0])
+    learns = torch.is_grad_enabled() and any(each.requires_grad for each in (weights, *inputs))
+    out: Tensor = _NativePass.apply((layout, *done), weights, *inputs) if learns else from_numpy(done[0])
+    if observer := _observer.get():
+        observer.saw_forward(layout, weights, inputs, out, done[1] if learns else None)
+    return out
 
 
 class MLP(nn.Module):

@@ -23,7 +23,7 @@ class Categorical(nn.Module):
 
     def surprisal(self, out: Tensor, action: Tensor) -> Tensor:
         """-ln p(action), of shape (B,)."""
-        return functional.cross_entropy(out, action, reduction="none")
+        return -out.log_softmax(1).gather(1, action.unsqueeze(1)).squeeze(1)
 
     def entropy(self, out: Tensor) -> Tensor:
         log_p = out.log_softmax(1).clamp(min=torch.finfo(out.dtype).min)  # for masked actions
@@ -48,7 +48,7 @@ class Gaussian(nn.Module):
         """-ln p(action), of shape (B,)."""
         log_std = self.log_std
         noise = (action - out) / log_std.exp()
-        return torch.addcmul(log_std + _LOG_ROOT_TAU, noise, noise, value=0.5).sum(1)
+        return (0.5 * noise * noise + log_std + _LOG_ROOT_TAU).sum(1)
 
     def entropy(self, out: Tensor) -> Tensor:
         return (self.log_std + (0.5 + _LOG_ROOT_TAU)).sum()
@@ -57,9 +57,8 @@ class Gaussian(nn.Module):
 class SquashedGaussian:
     """tanh of a Gaussian. The output is its means, and then its log standard deviations."""
 
-    def __init__(self, size: int, device: torch.device) -> None:
+    def __init__(self, size: int) -> None:
         self.size = size
-        self._constant = torch.tensor(-_LOG_ROOT_TAU - 2 * math.log(2), device=device)
 
     def draw(self, out: Any, random: np.random.Generator) -> Any:
         mean, log_std = out[:, : self.size], out[:, self.size :]
@@ -79,9 +78,10 @@ class SquashedGaussian:
 
     def _parts(self, out: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = out.chunk(2, 1)
-        return mean, functional.hardtanh(log_std, *_LOG_STD_RANGE)
+        return mean, log_std.clamp(*_LOG_STD_RANGE)
 
     def _log_prob(self, raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
-        # ln(1 - tanh(x)^2) = 2 ln 2 - 2x + 4 softplus(x, beta=-2), which never takes ln 0.
-        normal = torch.addcmul(self._constant, noise, noise, value=-0.5) - log_std
-        return normal.add(raw, alpha=2).sub(functional.softplus(raw, -2), alpha=4).sum(1)
+        normal = -0.5 * noise * noise - log_std - _LOG_ROOT_TAU
+        # ln(1 - tanh(raw)^2), in a form that never takes ln 0.
+        squashing = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+        return (normal - squashing).sum(1)

@@ -26,17 +26,9 @@ class Descent(Adam):
         )
 
     def descend(
-        self, loss: Tensor, progress: float, target: SoftUpdate | None = None, tau: float = 1.0
-    ) -> None:
-        """Backward and step. It skips torch's `zero_grad` and step hooks, which cost more."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward()
-        self.apply_gradients(progress, target, tau)
-
-    def apply_gradients(
         self, progress: float, target: SoftUpdate | None = None, tau: float = 1.0
     ) -> None:
+        """A step without torch's hooks, which take longer than a small network's step."""
         share = linear(1.0, self._floor, progress)
         for group, rate in zip(self.param_groups, self._rates, strict=True):
             group["lr"] = rate * share

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from pyrl._extras import import_extra
 from pyrl.training.local_envs import Env, LocalEnvs
 
 Envs: TypeAlias = "VectorEnv[Any, Any, Any]"
@@ -26,17 +27,10 @@ def registered_id(env_id: str) -> str:
 
     if spelled.startswith("minatar/"):
         if not any(known.startswith("MinAtar/") for known in gym.registry):
-            _import_for(env_id, "minatar.gym", "minatar").register_envs()
+            import_extra("minatar.gym", "minatar").register_envs()
     elif not matches() and (spelled.startswith("ale/") or importlib.util.find_spec("ale_py")):
-        _import_for(env_id, "ale_py", "atari")
+        import_extra("ale_py", "atari")
     return found[0] if len(found := matches()) == 1 else env_id
-
-
-def _import_for(env_id: str, module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ValueError(f"env: {env_id} needs pip install 'pyrl[{extra}]' ({error})") from error
 
 
 def named_in_file(env_id: str | None) -> str:

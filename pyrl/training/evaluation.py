@@ -22,6 +22,9 @@ class Evaluation:
     def std(self) -> float:
         return statistics.pstdev(self.returns)
 
+    def __str__(self) -> str:
+        return f"Evaluation over {len(self.returns)} episodes: {self.mean:.1f} +- {self.std:.1f}"
+
 
 def evaluate(
     envs: Envs, policy: Callable[[Any], Any], episodes: int, seed: int, max_steps: int

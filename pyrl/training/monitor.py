@@ -3,9 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from pyrl.training.collector import Episode
 
@@ -37,9 +35,9 @@ class Monitor:
         """A loop returns after the step in which this is set."""
         self.loss_sum, self.loss_count = 0.0, 0
 
-    def note_losses(self, losses: list[Tensor], steps: int) -> None:
-        """Takes a whole round's, since reading a loss waits for the GPU."""
-        total = (losses[0] if len(losses) == 1 else torch.stack(losses).sum()).item()
+    def note_losses(self, losses: list[Any], steps: int) -> None:
+        """Floats or tensors, for a whole round, since reading one waits for the GPU."""
+        total = float(sum(losses))
         if not math.isfinite(total):
             raise diverged("the loss", steps)
         self.loss_sum += total

@@ -2,8 +2,6 @@
 
 from typing import Any, Protocol
 
-from torch import Tensor
-
 from pyrl.training.collector import Collector, Step
 from pyrl.training.config import ReplayConfig
 from pyrl.training.monitor import Monitor
@@ -17,7 +15,7 @@ class Learner(Protocol):
 
     def remember(self, step: Step) -> None: ...
 
-    def replay(self, progress: float) -> Tensor:
+    def replay(self, progress: float) -> Any:
         """One gradient step. Returns the loss."""
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any, Protocol
 
-from torch import Tensor
-
 from pyrl.training.collector import Collector
 from pyrl.training.config import Config
 from pyrl.training.monitor import Monitor
@@ -19,7 +17,7 @@ class Explorer(Protocol):
 
 
 class Learner(Explorer, Protocol):
-    def update(self, segment: Segment, progress: float) -> list[Tensor]:
+    def update(self, segment: Segment, progress: float) -> list[Any]:
         """Returns the loss of each gradient step."""
 
 

@@ -31,10 +31,6 @@ serve(parent)
 _GRACE_SECONDS = 5
 
 
-class WorkerError(RuntimeError):
-    """A worker process raised an error or died."""
-
-
 def serve(parent: Connection) -> None:
     """Ends when the parent closes its end or dies."""
     with contextlib.suppress(EOFError, ConnectionError):
@@ -47,7 +43,7 @@ def serve(parent: Connection) -> None:
                 answer = None, work(request)
             except Exception as error:
                 diverged = isinstance(error, FloatingPointError)
-                answer = (FloatingPointError, str(error)) if diverged else (WorkerError, traceback.format_exc())
+                answer = (FloatingPointError, str(error)) if diverged else (ChildProcessError, traceback.format_exc())
             parent.send(answer)
 
 
@@ -129,4 +125,4 @@ class Workers:
                 return answer
         code = self._processes[index].wait()
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        raise WorkerError(f"worker {index} {how}")
+        raise ChildProcessError(f"worker {index} {how}")
