@@ -90,19 +90,23 @@ class AsyncQ(Agent[AsyncQConfig]):
     def _enter_episodes(self) -> None:
         """The episodes are the workers'."""
 
+    def _final_epsilons(self) -> Any:
+        """From the seed alone, so that a resumed run has the same."""
+        config = self.config
+        chances = _FINAL_EPSILONS if config.epsilon_end is None else {config.epsilon_end: 1.0}
+        random = np.random.default_rng(config.seed)
+        return random.choice(list(chances), config.workers, p=list(chances.values()))
+
     def _start_workers(self) -> Workers:
         config, source = self.config, self._source
         self._counts.zero_()[0] = torch.tensor([self.steps, self.updates])
         self._target_version.fill_(self.updates // config.target_every)
         self._file: IO[bytes] = shared_memory.create(self._shared())
-        choices, chances = zip(*_FINAL_EPSILONS.items(), strict=True)
-        drawn = np.random.default_rng(config.seed).choice(choices, config.workers, p=chances)
         # A worker has not run the code that registered the user's own ids.
         spec = gym.registry.get(source) if isinstance(source, str) else None
         makers = []
-        for index, epsilon in enumerate(drawn):
-            end = epsilon if config.epsilon_end is None else config.epsilon_end
-            own = {"seed": self._new_seed(), "epsilon_end": end} | self._own_modules
+        for index, epsilon in enumerate(self._final_epsilons()):
+            own = {"seed": self._new_seed(), "epsilon_end": epsilon} | self._own_modules
             options = dataclasses.asdict(config) | own
             makers.append(partial(_Worker, index, source, spec, options, self._file.fileno()))
         return Workers(makers, self._file.fileno())

@@ -62,8 +62,7 @@ class DQN(TDAgent[DQNConfig]):
         return self._values.mean(self._values.estimate(out))
 
     def _greedy(self, obs: Any) -> Any:
-        out = self.network.to_act(obs)
-        return (self._q(torch.from_numpy(out)).numpy() if out.ndim > 2 else out).argmax(1)
+        return self._values.to_act(self.network.to_act(obs)).argmax(1)
 
     def _best_action(self, obs: Any) -> Any:
         for mlp in self._noisy:

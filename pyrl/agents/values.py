@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,6 +65,10 @@ class Scalar:
     def mean(self, estimate: Tensor) -> Tensor:
         return estimate
 
+    def to_act(self, out: Any) -> Any:
+        """The mean of an output's estimate, in NumPy."""
+        return out
+
     def of_action(self, out: Tensor, action: Tensor) -> Tensor:
         """Row i's entry action[i] along axis 1."""
         return out.gather(1, action.unsqueeze(1)).squeeze(1)
@@ -94,12 +100,17 @@ class Categorical(Scalar):
         self.shape = (config.atoms,)
         self._bounds = config.support()
         self._atoms = torch.linspace(*self._bounds, config.atoms, device=device)
+        self._atom_array = self._atoms.numpy(force=True)
 
     def estimate(self, out: Tensor) -> Tensor:
         return out.softmax(-1)
 
     def mean(self, estimate: Tensor) -> Tensor:
-        return (estimate * self._atoms.to(estimate.device)).sum(-1)
+        return (estimate * self._atoms).sum(-1)
+
+    def to_act(self, out: Any) -> Any:
+        odds = np.exp(out - out.max(-1, keepdims=True))
+        return (odds * self._atom_array).sum(-1) / odds.sum(-1)
 
     def of_action(self, out: Tensor, action: Tensor) -> Tensor:
         return out.gather(1, action.view(-1, 1, 1).expand(-1, 1, *self.shape)).squeeze(1)

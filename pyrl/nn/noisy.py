@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,25 @@ class NoisyMLP(MLP):
             layer.fill_(0.5 * fan_in**-0.5)
         self.register_buffer("noise", torch.zeros_like(self.weights), persistent=False)
         self.is_noisy = False
-        widths = self.layout.widths
-        self._factor_sizes = [size for i in range(1, len(widths)) for size in (widths[i - 1] + 1, widths[i])]
-        self._bias_factors = np.cumsum(self._factor_sizes)[::2] - 1
+        self._shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.layout.widths)]
 
     def draw_noise(self, random: np.random.Generator) -> None:
-        normal: Any = random.standard_normal(sum(self._factor_sizes), np.float32)
-        drawn = np.copysign(np.sqrt(np.abs(normal)), normal)
-        drawn[self._bias_factors] = 1  # so that a bias has its output's factor alone
-        factors = torch.from_numpy(drawn).to(self.spread).split_with_sizes(self._factor_sizes)
-        pairs = zip(factors[::2], factors[1::2], strict=True)
-        torch.cat([torch.outer(*pair).view(-1) for pair in pairs], out=self.noise)
+        normal: Any = random.standard_normal(sum(map(sum, self._shapes)), np.float32)
+        factors, noise = np.copysign(np.sqrt(np.abs(normal)), normal), self.noise
+        if noise.is_cpu:
+            noise = noise.numpy()  # type: ignore[assignment]
+        else:
+            factors = torch.from_numpy(factors).to(noise)
+        for rows, columns in self._shapes:
+            factors[rows - 1] = 1  # so that a bias has its output's factor alone
+            outer = factors[:rows, None] * factors[rows : rows + columns]
+            noise[: rows * columns] = outer.ravel()
+            factors, noise = factors[rows + columns :], noise[rows * columns :]
         self.is_noisy = True
+
+    def on_arrays(self, *inputs: Any) -> Any:
+        with torch.no_grad():
+            return super().on_arrays(*inputs)
 
     def weights_in_use(self) -> Tensor:
         return self.weights.addcmul(self.spread, self.noise) if self.is_noisy else self.weights

@@ -6,7 +6,7 @@ import torch
 
 import pyrl
 from pyrl.replay import placement
-from pyrl.training.nested import map_fields
+from pyrl._nested import map_fields
 
 
 @pytest.fixture(params=["host", "cuda"])
