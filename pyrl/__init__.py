@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyrl.agents.asyncq import AsyncQ
     from pyrl.agents.ddpg import DDPG
     from pyrl.agents.dqn import DQN
+    from pyrl.agents.nec import NEC
     from pyrl.agents.ppo import PPO
     from pyrl.agents.rainbow import Rainbow
     from pyrl.agents.sac import SAC
@@ -32,6 +33,7 @@ __all__ = [
     "SACv1",
     "A2C",
     "PPO",
+    "NEC",
     "AsyncQ",
     "Batch",
     "PrioritizedReplayBuffer",

@@ -46,7 +46,7 @@ def _returns(device: torch.device) -> Answers:
 
 def _search(device: torch.device) -> Answers:
     keys = torch.arange(70.0, dtype=torch.float32, device=device).unsqueeze(1)
-    distance, slot = nearest(keys, _floats(device, 63.75).unsqueeze(1), 2)
+    ((distance, slot),) = nearest([(keys, None, _floats(device, 63.75).unsqueeze(1), 2)])
     return (distance.tolist(), slot.tolist()), ([[0.0625, 0.5625]], [[64, 63]])
 
 

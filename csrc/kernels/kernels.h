@@ -1,5 +1,5 @@
 // The loops that gain from SIMD. Each is written once and compiled for every instruction level.
-// Only `multiply` and `map` fuse multiplications with additions; the rest give the same bits at every
+// Only `multiply`, `map` and `screen` fuse multiplications with additions; the rest give the same bits at every
 // level. Kernels check nothing and keep no state.
 #pragma once
 
@@ -49,6 +49,22 @@ enum class Operation : uint8_t {
 // `map` may read and write up to this many values past its count.
 constexpr int64_t kMapOverrun = 15;
 
+// A block of codes is a cache line for each group of four dimensions, with four bytes for each of
+// 16 keys; then a line of the keys' steps, and a line of their squared norms. See core/key_codes.h.
+constexpr int kBlockKeys = 16, kScreenStreams = 4, kQueryLevels = 63;
+PYRL_LOGIC int64_t code_block_bytes(int64_t groups) { return (groups + 2) * 64; }
+
+struct Screen {
+  const uint8_t* codes;
+  int64_t groups;
+  const int8_t* query;
+  int32_t query_offset;  // undoes the 128 added to each key's codes
+  float twice_query_step, query_norm;
+  // A key is ruled out if its coding is farther than reach + error_per_step * its step.
+  float error_per_step, reach;
+  bool from_memory;  // no earlier query has fetched these codes
+};
+
 struct Kernels {
   const char* level;
   // The leaf that holds each mass. Needs masses >= 0 and a positive total; overwrites `mass`.
@@ -60,8 +76,13 @@ struct Kernels {
   void (*blend)(const BlendSpan&, int64_t begin, int64_t end, double tau);
   void (*adam)(const AdamSpan&, int64_t begin, int64_t end, float clip, float tau);
   double (*sum_of_squares)(const float* values, int64_t count);
-  void (*squared_distances)(const float* query, const float* keys, int64_t count, int64_t width,
-                            float* out);
+  // To the rows `slots` of `keys`, or with null to the first `count` rows.
+  void (*squared_distances)(const float* query, const float* keys, const uint32_t* slots,
+                            int64_t count, int64_t width, float* out);
+  // Lists the keys that are not ruled out, in kScreenStreams runs of `blocks` that start `apart`
+  // blocks from each other. Returns their number.
+  int64_t (*screen)(const Screen&, int64_t first_block, int64_t blocks, int64_t apart,
+                    uint32_t* survivors);
   // Copies up to kRowsPerCopy pairs of long observations, of `bytes` each.
   void (*copy_observations)(const ObservationCopy*, int count, size_t bytes);
   void (*multiply)(const Product&);

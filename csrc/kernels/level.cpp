@@ -7,6 +7,7 @@
 #include "kernels/power.h"
 #include "kernels/product.h"
 #include "kernels/returns.h"
+#include "kernels/screen.h"
 #include "kernels/updates.h"
 
 namespace pyrl {
@@ -20,6 +21,7 @@ const Kernels PYRL_LEVEL_TABLE = {
     adam,
     sum_of_squares,
     squared_distances,
+    screen,
     copy_observations,
     multiply,
     map,

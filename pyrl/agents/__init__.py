@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # Each algorithm's module, which is also its name on the command line, and class.
 ALGORITHMS = {
     name.lower(): name
-    for name in ("DQN", "Rainbow", "DDPG", "TD3", "SAC", "SACv1", "A2C", "PPO", "AsyncQ")
+    for name in ("DQN", "Rainbow", "DDPG", "TD3", "SAC", "SACv1", "A2C", "PPO", "AsyncQ", "NEC")
 }
 
 

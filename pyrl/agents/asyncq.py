@@ -81,8 +81,8 @@ class AsyncQ(Agent[AsyncQConfig]):
     def _cut_episodes(self) -> None:
         pass
 
-    def _experience(self) -> tuple[dict[str, Any], None]:
-        return {}, None
+    def _experience(self) -> tuple[dict[str, Any], list[Any]]:
+        return {}, []
 
     def _read_experience(self, header: dict[str, Any], snapshot: BinaryIO) -> None:
         pass

@@ -110,8 +110,8 @@ class Agent(abc.ABC, Generic[ConfigT]):
         """Tells the stored experience that the running episodes will not go on."""
 
     @abc.abstractmethod
-    def _experience(self) -> tuple[dict[str, Any], ReplayBuffer | None]:
-        """Further entries for a checkpoint's header, and its buffer."""
+    def _experience(self) -> tuple[dict[str, Any], list[ReplayBuffer]]:
+        """Further entries for a checkpoint's header, and its buffers."""
 
     @abc.abstractmethod
     def _read_experience(self, header: dict[str, Any], snapshot: BinaryIO) -> None: ...
@@ -239,7 +239,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
         episodes = self._bookmark or bookmark.take(self._collector)
         if episodes:
             tensors["episodes/actions"] = torch.from_numpy(episodes.actions)
-        entries, buffer = self._experience()
+        entries, buffers = self._experience()
         header = {
             "algorithm": self._algorithm(),
             "env": self._source if isinstance(self._source, str) else None,
@@ -250,7 +250,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
             "random": self._random.bit_generator.state,
             "episodes": episodes and episodes.facts,
         }
-        checkpoint.write(path, header | entries, tensors, buffer)
+        checkpoint.write(path, header | entries, tensors, buffers)
 
     @classmethod
     def _rebuilt(

@@ -33,8 +33,8 @@ class OffPolicyAgent(Agent[ReplayConfigT]):
     def _cut_episodes(self) -> None:
         self.buffer.end_episodes()
 
-    def _experience(self) -> tuple[dict[str, Any], ReplayBuffer]:
-        return {}, self.buffer
+    def _experience(self) -> tuple[dict[str, Any], list[ReplayBuffer]]:
+        return {}, [self.buffer]
 
     def _read_experience(self, header: dict[str, Any], snapshot: BinaryIO) -> None:
         self.buffer = self.buffer._read_like(snapshot)

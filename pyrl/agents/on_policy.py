@@ -106,11 +106,11 @@ class OnPolicyAgent(Agent[OnPolicyConfigT]):
     def _cut_episodes(self) -> None:
         self._rollout.end_episodes()
 
-    def _experience(self) -> tuple[dict[str, Any], ReplayBuffer]:
-        return {"rollout_filled": self._rollout.filled}, self._rollout.buffer
+    def _experience(self) -> tuple[dict[str, Any], list[ReplayBuffer]]:
+        return {"rollout_added": self._rollout.added}, [self._rollout.buffer]
 
     def _read_experience(self, header: dict[str, Any], snapshot: BinaryIO) -> None:
-        self._rollout.read(snapshot, header["rollout_filled"])
+        self._rollout.read(snapshot, header["rollout_added"])
 
     def _run(self, until: int) -> None:
         on_policy.run(

@@ -1,21 +1,24 @@
 """The differentiable neural dictionary of Neural Episodic Control (Pritzel et al. 2017)."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pyrl import _checks
-from pyrl.nn.knn import nearest
+from pyrl.nn.knn import Index, nearest
 
 _TABLES = ("keys", "values", "ids", "has_id", "used_at", "written_at")
 
 
 class _Gradient(NamedTuple):
+    table: str
     read_at: int
     slots: Tensor
-    rows: Tensor  # each key's gradient, then its value's
+    rows: Tensor
 
 
 class DND(nn.Module):
@@ -48,11 +51,17 @@ class DND(nn.Module):
         for name, dtype in zip(_TABLES, dtypes, strict=True):
             shape = (0, self.key_dim) if name == "keys" else (0,)
             self.register_buffer(name, torch.zeros(shape, dtype=dtype))
-        self._clock = 0
+        self._clock = self._last_write = 0
+        self._index = Index()
         self._gradients: list[_Gradient] = []
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory taken so far by the tables and the search's codes."""
+        return sum(table.untyped_storage().nbytes() for table in self.buffers()) + self._index.nbytes
 
     def extra_repr(self) -> str:
         return f"key_dim={self.key_dim}, capacity={self.capacity}, k={self.k}, size={len(self)}"
@@ -76,27 +85,32 @@ class DND(nn.Module):
         if not len(keys):
             nothing = queries.new_empty((len(queries), 0))
             return nothing, nothing.long()
-        return nearest(keys, queries, min(self.k, len(keys)))
+        ((distance, slots),) = nearest([self._table_for(queries)])
+        return (torch.from_numpy(distance), torch.from_numpy(slots)) if keys.is_cpu else (distance, slots)
+
+    def _table_for(self, queries: Any) -> tuple[Tensor, Index, Any, int]:
+        keys = self.keys
+        return keys, self._index, queries, min(self.k, keys.shape[0])
 
     def forward(self, queries: Any) -> Tensor:
         """Values of shape (B,). In training mode the neighbours count as used, and can learn."""
-        if not len(self):
-            raise ValueError("the memory is empty; write to it first")
-        queries = self._as_keys("queries", queries)
-        slots = self.search(queries)[1]
-        rows = torch.cat([self.keys[slots], self.values[slots].unsqueeze(-1)], dim=-1)
+        return read_each([self], [queries])
+
+    def _neighbours(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Copies of their keys and values, which in training mode keep their gradients here."""
+        keys = self.keys.index_select(0, slots.view(-1)).view(*slots.shape, self.key_dim)
+        values = self.values.take(slots)
         if self.training:
             self._clock += 1
-            self.used_at.index_fill_(0, slots.flatten(), self._clock)
+            self.used_at.index_fill_(0, slots.view(-1), self._clock)
             if torch.is_grad_enabled():
-                keep = functools.partial(self._keep_gradient, self._clock, slots)
-                rows.requires_grad_().register_post_accumulate_grad_hook(keep)
-        distance = (queries.unsqueeze(1) - rows[..., :-1]).square().sum(-1)
-        weight: Tensor = (distance + self.delta).reciprocal()
-        return (weight * rows[..., -1]).sum(-1) / weight.sum(-1)
+                for table, rows in (("keys", keys), ("values", values)):
+                    keep = functools.partial(self._keep_gradient, table, self._clock, slots.view(-1))
+                    rows.requires_grad_().register_post_accumulate_grad_hook(keep)
+        return keys, values
 
-    def _keep_gradient(self, read_at: int, slots: Tensor, rows: Any) -> None:
-        self._gradients.append(_Gradient(read_at, slots.flatten(), rows.grad.flatten(0, 1)))
+    def _keep_gradient(self, table: str, read_at: int, slots: Tensor, rows: Any) -> None:
+        self._gradients.append(_Gradient(table, read_at, slots, rows.grad.flatten(0, 1)))
         rows.grad = None
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -104,23 +118,30 @@ class DND(nn.Module):
         self._gradients = []
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        """Gradient descent on the rows read since the last step, unless written since the read."""
+    def step(self, learning_rate: float, clip: float | None = None) -> None:
+        """Gradient descent on the rows read since the last step, unless written since the read.
+
+        `clip` bounds each number of each read's gradient, which is steep near a key.
+        """
         learning_rate = _checks.real("learning_rate", learning_rate)
+        clip = clip if clip is None else _checks.positive("clip", clip)
         gradients, self._gradients = self._gradients, []
-        if not gradients:
-            return
-        current = torch.cat([self.written_at[each.slots] < each.read_at for each in gradients])
-        slots, which = torch.cat([each.slots for each in gradients])[current].unique(
-            return_inverse=True
-        )
-        rows = torch.cat([each.rows for each in gradients])[current]
-        change = rows.new_zeros(len(slots), self.key_dim + 1).index_add_(0, which, rows)
-        keys = self.keys[slots] - learning_rate * change[:, :-1]
-        values = self.values[slots] - learning_rate * change[:, -1]
-        if not (keys.isfinite().all() & values.isfinite().all()):
+        indexed, undo = self._index.is_of(self.keys), []
+        for name, read_at, slots, rows in gradients:
+            if read_at <= self._last_write:
+                current = self.written_at[slots] < read_at
+                slots, rows = slots[current], rows[current]
+            table = getattr(self, name)
+            undo.append((table, slots, table.index_select(0, slots)))
+            table.index_add_(0, slots, rows if clip is None else rows.clamp(-clip, clip), alpha=-learning_rate)
+        # Zero times anything but a finite number is NaN.
+        if any(table.index_select(0, slots).mul_(0).sum() for table, slots, _ in undo):
+            for table, slots, before in reversed(undo):
+                table[slots] = before
             raise FloatingPointError("a gradient is NaN or too large; the memory was not changed")
-        self.keys[slots], self.values[slots] = keys, values
+        for table, slots, _ in undo:
+            if indexed and table is self.keys:
+                self._index.follow(table, slots)
 
     @torch.no_grad()
     def write(self, keys: Any, values: Any, ids: Any = None) -> None:
@@ -171,7 +192,7 @@ class DND(nn.Module):
         """Fills in the slots of -1, and writes. Of more rows than fit, the last are kept."""
         kept = slice(-self.capacity, None)
         keys, values, slots = keys[kept], values[kept], slots[kept]
-        new, size = slots < 0, len(self)
+        new, size, indexed = slots < 0, len(self), self._index.is_of(self.keys)
         wanted = int(new.sum())
         appended = min(wanted, self.capacity - size)
         self._lengthen(size + appended)
@@ -185,7 +206,9 @@ class DND(nn.Module):
         self.keys[slots], self.values[slots] = keys, values
         self.ids[slots], self.has_id[slots] = (0, False) if ids is None else (ids[kept], True)
         self.used_at[slots] = self.written_at[slots] = now
-        self._clock += len(slots)
+        self._last_write = self._clock = self._clock + len(slots)
+        if indexed:
+            self._index.follow(self.keys, slots)
 
     # Tables made in inference mode could not be written outside it.
     @torch.inference_mode(False)
@@ -202,6 +225,7 @@ class DND(nn.Module):
             tables[name] = table.as_strided((rows, *row), table.stride())
         self._buffers.update(tables)
 
+    @torch.inference_mode(False)
     def _load_from_state_dict(
         self, state: Any, prefix: str, _: Any, __: bool, missing: Any, unexpected: Any, errors: Any
     ) -> None:
@@ -220,5 +244,41 @@ class DND(nn.Module):
             setattr(self, own, state[name].detach().to(table, copy=True).contiguous())
         # Reads made before the load must not count as later than its writes.
         saved_clock = int(self.used_at.max()) if size else 0
-        self._clock = max(self._clock, saved_clock) + 1
+        self._last_write = self._clock = max(self._clock, saved_clock) + 1
         self.written_at.fill_(self._clock)
+
+
+def _mean_by_distance(distance: Any, values: Any, delta: float) -> Any:
+    weight = 1 / (distance + delta)
+    return (weight * values).sum(-1) / weight.sum(-1)
+
+
+def read_each(memories: Sequence[DND], queries: Sequence[Any]) -> Tensor:
+    """`torch.cat` of each memory's read of its own queries, with one search call for all."""
+    if not all(len(memory) for memory in memories):
+        raise ValueError("the memory is empty; write to it first")
+    asked = [(m, m._as_keys("queries", own)) for m, own in zip(memories, queries, strict=True)]
+    found = nearest([memory._table_for(own) for memory, own in asked])
+    results = []
+    for (memory, own), (_, slots) in zip(asked, found, strict=True):
+        keys, values = memory._neighbours(torch.as_tensor(slots, device=own.device))
+        distance = (own.unsqueeze(1) - keys).square().sum(-1)
+        results.append(_mean_by_distance(distance, values, memory.delta))
+    return torch.cat(results)
+
+
+def look_up(memories: Sequence[DND], queries: Any, *, count_as_use: bool) -> Any:
+    """Every memory's value for each query, from NumPy to NumPy (B, memories). An empty one gives 0."""
+    result = np.zeros((len(queries), len(memories)), np.float32)
+    filled = [(column, memory) for column, memory in enumerate(memories) if memory.keys.shape[0]]
+    on_host = not filled or filled[0][1].keys.is_cpu
+    queries = np.ascontiguousarray(queries) if on_host else filled[0][1]._as_keys("queries", queries)
+    found = nearest([memory._table_for(queries) for _, memory in filled])
+    for (column, memory), (distance, slots) in zip(filled, found, strict=True):
+        values, used_at = (t.numpy() if on_host else t for t in (memory.values, memory.used_at))
+        mean = _mean_by_distance(distance, values[slots], memory.delta)
+        result[:, column] = mean if on_host else mean.cpu()
+        if count_as_use:
+            memory._clock += 1
+            used_at[slots] = memory._clock
+    return result

@@ -1,18 +1,61 @@
+"""Exact nearest neighbours."""
+
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from pyrl import _core
 
 
-def nearest(keys: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Squared distances and rows of each query's k nearest keys, nearest first.
+class Index:
+    """Compact codes of one table's keys. They are made again if the keys change unannounced."""
 
-    Both matrices are contiguous float32 on one device, and 1 <= k <= len(keys).
+    def __init__(self) -> None:
+        self._codes = _core.KeyCodes()
+        self._describes: tuple[Tensor, int, int] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, ()
+
+    @property
+    def nbytes(self) -> int:
+        return self._codes.nbytes()
+
+    def is_of(self, keys: Tensor) -> bool:
+        known = self._describes
+        return known is not None and known[0] is keys and known[1:] == (keys._version, keys.data_ptr())
+
+    def codes_of(self, keys: Tensor) -> _core.KeyCodes | None:
+        if keys.is_inference():  # it has no version, so a change could go unnoticed
+            return None
+        if not self.is_of(keys):
+            self._codes, self._describes = _core.KeyCodes(), (keys, keys._version, keys.data_ptr())
+        return self._codes
+
+    def follow(self, keys: Tensor, slots: Tensor) -> None:
+        """Call it only if `is_of` held before those rows, and no others, were changed or added."""
+        self._describes = None
+        if keys.is_cpu and not keys.is_inference():
+            self._codes.update(keys, slots)
+            self._describes = keys, keys._version, keys.data_ptr()
+
+
+def nearest(tables: Sequence[tuple[Tensor, Index | None, Any, int]]) -> list[tuple[Any, Any]]:
+    """For each (keys, index, queries, k), the squared distances and rows, nearest first.
+
+    Keys and queries are contiguous float32 on one device, and 1 <= k <= len(keys). The results are
+    NumPy arrays on the CPU, where the queries can be too, and tensors elsewhere.
     """
-    found = _core.nearest(keys, queries, k, torch.get_num_threads())
-    if found is None:
-        return _nearest_with_torch(keys, queries.detach(), k)
-    return (torch.from_numpy(found[0]), torch.from_numpy(found[1])) if keys.is_cpu else found
+    found = _core.nearest(
+        [(keys, index and index.codes_of(keys), queries, k) for keys, index, queries, k in tables],
+        torch.get_num_threads(),
+    )
+    return [
+        result or _nearest_with_torch(keys, queries.detach(), k)
+        for result, (keys, _, queries, k) in zip(found, tables, strict=True)
+    ]
 
 
 def _nearest_with_torch(keys: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""An agent on disk: an archive with a header and tensors, followed by its buffer's snapshot."""
+"""An agent on disk: an archive with a header and tensors, followed by its buffers' snapshots."""
 
 from typing import Any, BinaryIO
 
@@ -20,12 +20,12 @@ def write(
     path: _archive.FilePath,
     header: dict[str, Any],
     tensors: dict[str, Tensor],
-    buffer: ReplayBuffer | None,
+    buffers: list[ReplayBuffer],
 ) -> None:
     with _archive.replacing(path) as file:
         writer = _archive.Writer(file, FORMAT, header)
         writer.write_section(safetensors.torch.save(tensors))
-        if buffer is not None:
+        for buffer in buffers:
             buffer._write(file)
 
 

@@ -60,6 +60,10 @@ class ReplayConfig(Config):
                 f"buffer_size: expected at least num_envs ({self.num_envs}), got {self.buffer_size}"
             )
 
+    def first_update(self) -> int:
+        """Updates come after this many steps."""
+        return self.learning_starts
+
 
 @dataclass(frozen=True, kw_only=True)
 class TargetOptions(Options):

@@ -22,7 +22,7 @@ class Learner(Protocol):
 def updates_due(config: ReplayConfig, before: int, after: int) -> int:
     """Several environments move the count by several steps, so a multiple can be jumped over."""
     period = config.train_every
-    rounds = after // period - max(before, config.learning_starts) // period
+    rounds = after // period - max(before, config.first_update()) // period
     return max(rounds, 0) * config.gradient_steps
 
 

@@ -20,54 +20,64 @@ class Segment(NamedTuple):
     truncated: Any
     counted: Any
     """Which rows are transitions and not NextStep's resets; None for all."""
+    extras: dict[str, Any]
 
 
 class Rollout:
-    def __init__(self, collector: Collector, action_space: spaces.Space[Any], length: int) -> None:
-        count = collector.envs.num_envs
-        self.shape = length, count
-        self.filled = 0
+    """Gives each `length` steps once, followed by the `lookahead` steps after them."""
+
+    def __init__(
+        self,
+        collector: Collector,
+        action_space: spaces.Space[Any],
+        length: int,
+        lookahead: int = 0,
+        extras: dict[str, Any] | None = None,
+    ) -> None:
+        count, held = collector.envs.num_envs, length + lookahead
+        self.shape = held, count
+        self.added = 0
+        self._length = length
         # Reset rows are kept and marked, so that all environments stay level.
         self._marks = np.ones(count, bool) if collector.mode == "NextStep" else None
         self.buffer = ReplayBuffer(
-            length * count,
+            held * count,
             collector.envs.single_observation_space,
             action_space,
             num_envs=count,
             autoreset_mode=collector.mode if self._marks is None else "Disabled",
-            extras=None if self._marks is None else {"counted": ((), bool)},
+            extras=(extras or {}) | ({} if self._marks is None else {"counted": ((), bool)}),
             seed=0,
         )
-        self._envs = np.tile(np.arange(count), length)
-        self._positions = np.repeat(np.arange(length), count)
+        self._envs = np.tile(np.arange(count), held)
+        self._positions = np.repeat(np.arange(held), count)
 
-    def add(self, step: Step, action: Any, counted: Any) -> bool:
+    def add(self, step: Step, action: Any, counted: Any, **extras: Any) -> bool:
         """Stores `action` in place of the step's own. Returns whether it is time to `take`."""
-        if self._marks is None:
-            self.buffer.add(step[0], action, *step[2:])
-        else:
-            marks = self._marks if counted is None else counted
-            self.buffer.add(step[0], action, *step[2:], counted=marks)
-        self.filled += 1
-        return self.filled == self.shape[0]
+        if self._marks is not None:
+            extras["counted"] = self._marks if counted is None else counted
+        self.buffer.add(step[0], action, *step[2:], **extras)
+        self.added += 1
+        past_full = self.added - self.shape[0]
+        return past_full >= 0 and past_full % self._length == 0
 
     def take(self) -> Segment:
-        self.filled = 0
         core: Any = self.buffer._core
-        obs, action, reward, next_obs, _, _, _, _, extras, *_ = core.gather(
-            self._envs, self._positions, None
-        )
-        _, terminated, truncated = core.read_outcomes(self._envs, self._positions)
-        return Segment(obs, action, reward, next_obs, terminated, truncated, extras.get("counted"))
+        oldest = self.added % self.shape[0]
+        places = self._envs, (self._positions + oldest) % self.shape[0] if oldest else self._positions
+        obs, action, reward, next_obs, _, _, _, _, extras, _ = core.gather(*places, None)
+        _, terminated, truncated = core.read_outcomes(*places)
+        counted = extras.pop("counted", None)
+        return Segment(obs, action, reward, next_obs, terminated, truncated, counted, extras)
 
     def end_episodes(self) -> None:
         """Cuts the running episodes, as a time limit would."""
-        if self.filled:
+        if self.added:
             core: Any = self.buffer._core
             count = self.shape[1]
-            newest = np.arange(count), np.full(count, self.filled - 1)
+            newest = np.arange(count), np.full(count, (self.added - 1) % self.shape[0])
             reward, terminated, _ = core.read_outcomes(*newest)
             core.write_outcomes(*newest, reward, terminated, np.ones(count, bool))
 
-    def read(self, file: BinaryIO, filled: int) -> None:
-        self.buffer, self.filled = self.buffer._read_like(file), filled
+    def read(self, file: BinaryIO, added: int) -> None:
+        self.buffer, self.added = self.buffer._read_like(file), added

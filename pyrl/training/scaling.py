@@ -119,11 +119,15 @@ class Scaling(nn.Module):
             obs = _replaced(obs, path, moments.standardised(_field_at(obs, path), centre=True))
         return obs
 
+    def rewards(self, stored: Any) -> Any:
+        normalize = self._config.normalize_returns
+        return self.returns.standardised(stored, centre=False) if normalize else stored
+
     def batch(self, batch: Any) -> Any:
         """A batch as the networks learn from it."""
         if self._vectors:
             obs, next_obs = self.observation(batch.obs), self.observation(batch.next_obs)
             batch = batch._replace(obs=obs, next_obs=next_obs)
         if self._config.normalize_returns:
-            batch = batch._replace(reward=self.returns.standardised(batch.reward, centre=False))
+            batch = batch._replace(reward=self.rewards(batch.reward))
         return batch

@@ -73,7 +73,7 @@ def worker():
 def test_each_state_takes_its_longest_return_and_a_time_limit_bootstraps(worker):
     worker.target.mlp.weights.zero_()[-2:] = 8
     obs, flags = np.zeros((4, 4), np.float32), np.eye(4, dtype=bool)
-    segment = Segment(obs, None, np.ones(4, np.float32), obs, flags[0], flags[2], None)
+    segment = Segment(obs, None, np.ones(4, np.float32), obs, flags[0], flags[2], None, {})
     assert worker.targets(segment).tolist() == [1, 1 + 0.5 + 2, 1 + 4, 1 + 4]
 
 

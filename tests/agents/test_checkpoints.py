@@ -95,7 +95,7 @@ def test_a_version_1_checkpoint_with_your_own_network_opens_whole():
 
 def test_a_version_2_checkpoint_opens_whole(caplog):
     agent = pyrl.load(DATA / "checkpoint-v2.pyrl")
-    assert (agent.steps, agent.updates, agent._rollout.filled) == (20, 2, 4)
+    assert (agent.steps, agent.updates, agent._rollout.added) == (20, 2, 20)
     assert agent.predict([1, 0, 1]) == pytest.approx([-0.071006], abs=1e-5)
     assert agent.learn(4).updates == 3
 
