@@ -59,8 +59,8 @@ def pytest_terminal_summary(terminalreporter, config):
         peers = sorted((cost, name) for name, cost in costs.items() if name != "pyrl")
         if "pyrl" in costs and peers:
             listed = ", ".join(f"{name} {_figure(cost)}" for cost, name in peers)
-            ratio = peers[0][0] / costs["pyrl"]
-            write(f"| {row} | {_figure(costs['pyrl'])} | {listed} | {ratio:.2f} |")
+            ratio = f"{peers[0][0] / costs['pyrl']:.2f}" if costs["pyrl"] else ""
+            write(f"| {row} | {_figure(costs['pyrl'])} | {listed} | {ratio} |")
     if path := config.getoption("--ratios", None):
         Path(path).write_text(json.dumps(RESULTS, indent=1))
 

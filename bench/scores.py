@@ -45,7 +45,7 @@ SAC_OPTIONS = [
 ]
 ROWS = [
     *(Row("CartPole-v1", name, 475) for name in ("dqn", "rainbow", "ppo", "a2c")),
-    *(Row("CartPole-v1", name, 400) for name in ("asyncq", "asyncq --n-step 1")),
+    *(Row("CartPole-v1", name, 400) for name in ("asyncq", "asyncq --n-step 1", "nec")),
     *(Row("Acrobot-v1", name, -100) for name in ("dqn", "ppo")),
     *(Row("Pendulum-v1", name, -200) for name in ("sac", "sacv1", "td3", "ddpg", "ppo")),
     *(Row("Pendulum-v1", f"sac {options}", -200) for options in SAC_OPTIONS),
@@ -53,6 +53,7 @@ ROWS = [
     Row("MinAtar/Breakout-v0", "dqn", 8, seeds=1),
     Row("HalfCheetah-v5", "sac", 8000, seeds=1),
     Row("Hopper-v5", "ppo", 2000, seeds=1),
+    Row("PongNoFrameskip-v4", "nec", -10, seeds=1),
 ]
 
 

@@ -1,20 +1,97 @@
+import contextlib
+import functools
+import time
+
+import faiss
+import numpy as np
 import pytest
 import torch
 
 import pyrl
+from bench.plain_memory import searching_with_torch
+
+SIZES = [(1000, 64), (10_000, 64), (100_000, 64), (500_000, 128)]
 
 
-@pytest.mark.parametrize("name", ["pyrl", "torch"])
-@pytest.mark.parametrize("queries", [1, 32])
-@pytest.mark.parametrize(("count", "width"), [(1000, 64), (100_000, 64), (500_000, 128)])
-def test_search(timed, count, width, queries, name):
+@functools.lru_cache(1)
+def keys_and_queries(kind, count, width):
+    """NEC's keys are all that its tables hold after a run on CartPole, and then the next states'."""
+    if kind == "random":
+        return torch.randn(count + 32, width, generator=torch.Generator().manual_seed(0)).split(count)
+    options = {"key_size": width, "num_envs": 64, "train_every": 256, "n_step": 50, "rollout_steps": 10}
+    agent = pyrl.NEC.from_preset("CartPole-v1", seed=0, schedule_steps=50_000, **options)
+    while sum(map(len, agent.memory)) < count:
+        agent.learn(1000)
+    queries = agent.network.to_act(agent._scaling.observation(agent._collector.obs))[:32]
+    return torch.cat([table.keys for table in agent.memory])[:count], torch.from_numpy(queries)
+
+
+@pytest.mark.parametrize("name", ["pyrl", "torch", "faiss"])
+@pytest.mark.parametrize(("queries", "threads"), [(1, 1), (32, 1), (1, 2), (32, 2)])
+@pytest.mark.parametrize(("count", "width"), SIZES)
+@pytest.mark.parametrize("kind", ["random", "NEC"])
+def test_search(timed, kind, count, width, queries, threads, name):
     """Torch gets the product form with the keys' norms ready, which is fast but not exact."""
-    torch.manual_seed(0)
-    keys, asked = torch.randn(count, width), torch.randn(queries, width)
-    memory, norms = pyrl.nn.DND(width, count), keys.square().sum(1)
+    if threads > 1 and count < 100_000:
+        pytest.skip("too little work for two threads")
+    keys, asked = keys_and_queries(kind, count, width)
+    asked = asked[:queries]
+    torch.set_num_threads(threads), faiss.omp_set_num_threads(threads)
+    if name == "pyrl":
+        memory = pyrl.nn.DND(width, count)
+        memory.write(keys, keys[:, 0])
+        call = functools.partial(memory.search, asked)
+    elif name == "faiss":
+        index = faiss.IndexFlatL2(width)
+        index.add(keys.numpy())
+        call = functools.partial(index.search, asked.numpy(), 50)
+    else:
+        norms = keys.square().sum(1)
+        call = lambda: torch.addmm(norms, asked, keys.T, alpha=-2).topk(50, largest=False)  # noqa: E731
+    timed(f"{count:,} x {width} {kind} keys, {queries} at once, {threads} thread(s)", name, call)
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+@pytest.mark.parametrize("kind", ["random", "NEC"])
+def test_against_an_approximate_index(record, kind):
+    """An update moves the 1,600 keys that one batch of NEC reads."""
+    import hnswlib
+
+    keys, queries = keys_and_queries(kind, 100_000, 64)
+    memory, index = pyrl.nn.DND(64, len(keys)), hnswlib.Index("l2", 64)
     memory.write(keys, keys[:, 0])
-    calls = {
-        "pyrl": lambda: memory.search(asked),
-        "torch": lambda: torch.addmm(norms, asked, keys.T, alpha=-2).topk(50, largest=False),
-    }
-    timed(f"50 nearest of {count:,} x {width}, {queries} at once", name, calls[name])
+    index.init_index(len(keys), M=16, ef_construction=100)
+    index.add_items(keys.numpy())
+    index.set_num_threads(1), index.set_ef(100)
+    exact, found = memory.search(queries)[1].numpy(), index.knn_query(queries.numpy(), 50)[0]
+    row = f"100,000 x 64 {kind} keys"
+    record(f"{row}, percent missed", "hnswlib", 100 - 100 * np.mean(list(map(np.isin, found, exact))))
+    record(f"{row}, percent missed", "pyrl", 0)
+    calls = {"pyrl": lambda: memory.search(queries), "hnswlib": lambda: index.knn_query(queries.numpy(), 50)}
+    for name, call in calls.items():
+        record(f"{row}, 32 queries", name, min(seconds(call) for _ in range(5)) * 1e6)
+    memory(queries).sum().backward()
+    record(f"{row}, an update", "pyrl", seconds(lambda: memory.step(1e-4)) * 1e6)
+    moved = np.unique(exact)
+    record(f"{row}, an update", "hnswlib", seconds(lambda: index.add_items(memory.keys[moved].numpy(), moved)) * 1e6)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_whole_nec_step(record, threads):
+    """CartPole, with two full tables of 100,000 x 64 and a batch of 32 every four steps."""
+    keys, _ = keys_and_queries("NEC", 100_000, 64)
+    torch.set_num_threads(threads)
+    for name, way in (("pyrl", contextlib.nullcontext), ("torch memory", searching_with_torch)):
+        options = {"key_size": 64, "memory_size": 100_000, "train_every": 4, "learning_starts": 0}
+        agent = pyrl.NEC.from_preset("CartPole-v1", seed=0, **options)
+        with way():
+            for table in agent.memory:
+                table.write(keys, torch.rand(len(keys)))
+            agent.learn(160)
+            best = min(seconds(functools.partial(agent.learn, 100)) for _ in range(3))
+        record(f"A whole NEC step, {threads} thread(s)", name, best / 100 * 1e6)

@@ -59,7 +59,7 @@ if _level := os.environ.get("PYRL_SIMD", "").strip().lower():
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("adapters", "losses", "nn", "optim"):
+    if name in ("adapters", "amc", "losses", "nn", "optim"):
         return importlib.import_module(f"pyrl.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'pyrl' has no attribute {name!r}")

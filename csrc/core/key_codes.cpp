@@ -71,9 +71,9 @@ void KeyCodes::code_new_rows(const float* keys, int64_t count) {
 }
 
 void KeyCodes::code_row(const float* keys, int64_t slot) {
-  int8_t code[kMostCodedWidth + 4];
+  int8_t code[kMostCodedWidth];
   const Coding coding = encode(keys + slot * width(), centre_, 127, code);
-  std::fill_n(code + width(), 4, 0);
+  std::fill(code + width(), code + 4 * groups(), 0);
   Line* line = &lines_[slot / kBlockKeys * code_block_bytes(groups()) / 64];
   const int64_t at = slot % kBlockKeys * 4;
   for (int64_t group = 0; group < groups(); ++group, ++line) {
@@ -87,16 +87,25 @@ void KeyCodes::code_row(const float* keys, int64_t slot) {
 }
 
 void KeyCodes::prepare(const float* values, Query& query) const {
+  const auto sum_of = [](int64_t i) { return i / (4 * kGroupsPerSum) * 2 + i / 2 % 2; };
   query.code.assign(4 * groups(), 0);
-  const Coding coding = encode(values, centre_, kQueryLevels, query.code.data());
+  Coding coding;
+  // Each of the kernel's sums must fit 16 bits, whatever the key's codes are.
+  for (float levels = kQueryLevels;; levels *= 0.9f) {
+    coding = encode(values, centre_, levels, query.code.data());
+    query.offsets.assign(groups() / kGroupsPerSum * 2, 0);
+    for (int64_t i = 0; i < width(); ++i) query.offsets[sum_of(i)] += std::abs(query.code[i]);
+    if (std::ranges::max(query.offsets) <= INT16_MAX / 127) break;
+  }
+  std::ranges::fill(query.offsets, 0);
   double squared_error = 0;
-  int32_t sum = 0;
   for (int64_t i = 0; i < width(); ++i) {
     const double error = (double(values[i]) - centre_[i]) - double(coding.step) * query.code[i];
-    squared_error += error * error, sum += query.code[i];
+    squared_error += error * error;
+    query.offsets[sum_of(i)] -= 128 * query.code[i];
   }
   query.error = std::sqrt(squared_error);
-  query.screen = {lines_.data()->bytes, groups(), query.code.data(), -128 * sum, 2 * coding.step,
+  query.screen = {lines_.data()->bytes, groups(), query.code.data(), query.offsets.data(), 2 * coding.step,
                   coding.norm, float(0.502 * std::sqrt(double(width()))), INFINITY, false};
 }
 

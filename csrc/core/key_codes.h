@@ -17,9 +17,10 @@ constexpr int64_t kLeastCodedWidth = 8, kMostCodedWidth = 4096;
 
 class KeyCodes {
  public:
-  // `screen` points into `code`, so a copy needs prepare() again.
+  // `screen` points into the vectors, so a copy needs prepare() again.
   struct Query {
     std::vector<int8_t> code;
+    std::vector<uint16_t> offsets;
     Screen screen;
     double error;
     // Lets through every key whose float32 squared distance can be at most this.
@@ -42,7 +43,7 @@ class KeyCodes {
     uint8_t bytes[64];
   };
 
-  int64_t groups() const { return (width() + 3) / 4; }
+  int64_t groups() const { return (width() + 15) / 16 * kGroupsPerSum; }
   void code_new_rows(const float* keys, int64_t count);
   void code_row(const float* keys, int64_t slot);
 

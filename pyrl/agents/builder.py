@@ -36,7 +36,7 @@ class Builder:
         if shared and self._encoders:
             return self._encoders[0]
         if "encoder" not in self._own:
-            encoder = encoder_for(self._space)
+            encoder = encoder_for(self._space, self._config.filters)
         elif self._encoders:
             encoder = copy.deepcopy(self._encoders[0])
         elif isinstance(module := self._own["encoder"], nn.Module):

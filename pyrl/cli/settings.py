@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pyrl.training.options import Options
+from pyrl.training.options import Options, widths
 
 
 def add_option_flags(parser: argparse.ArgumentParser, config_class: type[Options], title: str) -> None:
@@ -17,7 +17,7 @@ def add_option_flags(parser: argparse.ArgumentParser, config_class: type[Options
         shape: dict[str, Any] = {"metavar": "X"}
         if isinstance(field.default, bool):
             shape = {"action": argparse.BooleanOptionalAction}
-        elif isinstance(field.default, tuple):
+        elif field.metadata["check"] is widths:
             shape |= {"nargs": "+", "action": _JoinWords}
         default = "" if field.default is None else f" [{field.default}]"
         first, *others = spellings

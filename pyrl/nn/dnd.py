@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, from_numpy, nn
 
 from pyrl import _checks
 from pyrl.nn.knn import Index, nearest
@@ -19,6 +19,11 @@ class _Gradient(NamedTuple):
     read_at: int
     slots: Tensor
     rows: Tensor
+
+
+def _keep_gradient(kept: list[_Gradient], table: str, read_at: int, slots: Tensor, rows: Any) -> None:
+    kept.append(_Gradient(table, read_at, slots, rows.grad.flatten(0, 1)))
+    rows.grad = None
 
 
 class DND(nn.Module):
@@ -86,7 +91,7 @@ class DND(nn.Module):
             nothing = queries.new_empty((len(queries), 0))
             return nothing, nothing.long()
         ((distance, slots),) = nearest([self._table_for(queries)])
-        return (torch.from_numpy(distance), torch.from_numpy(slots)) if keys.is_cpu else (distance, slots)
+        return (distance, slots) if isinstance(slots, Tensor) else (from_numpy(distance), from_numpy(slots))
 
     def _table_for(self, queries: Any) -> tuple[Tensor, Index, Any, int]:
         keys = self.keys
@@ -105,17 +110,13 @@ class DND(nn.Module):
             self.used_at.index_fill_(0, slots.view(-1), self._clock)
             if torch.is_grad_enabled():
                 for table, rows in (("keys", keys), ("values", values)):
-                    keep = functools.partial(self._keep_gradient, table, self._clock, slots.view(-1))
+                    keep = functools.partial(_keep_gradient, self._gradients, table, self._clock, slots.view(-1))
                     rows.requires_grad_().register_post_accumulate_grad_hook(keep)
         return keys, values
 
-    def _keep_gradient(self, table: str, read_at: int, slots: Tensor, rows: Any) -> None:
-        self._gradients.append(_Gradient(table, read_at, slots, rows.grad.flatten(0, 1)))
-        rows.grad = None
-
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients that `step` would apply."""
-        self._gradients = []
+        self._gradients.clear()
 
     @torch.no_grad()
     def step(self, learning_rate: float, clip: float | None = None) -> None:
@@ -125,7 +126,8 @@ class DND(nn.Module):
         """
         learning_rate = _checks.real("learning_rate", learning_rate)
         clip = clip if clip is None else _checks.positive("clip", clip)
-        gradients, self._gradients = self._gradients, []
+        gradients = self._gradients.copy()
+        self._gradients.clear()
         indexed, undo = self._index.is_of(self.keys), []
         for name, read_at, slots, rows in gradients:
             if read_at <= self._last_write:
@@ -242,10 +244,8 @@ class DND(nn.Module):
         for own, name in zip(_TABLES, names, strict=True):
             table = getattr(self, own)
             setattr(self, own, state[name].detach().to(table, copy=True).contiguous())
-        # Reads made before the load must not count as later than its writes.
-        saved_clock = int(self.used_at.max()) if size else 0
-        self._last_write = self._clock = max(self._clock, saved_clock) + 1
-        self.written_at.fill_(self._clock)
+        self._gradients = []  # reads from before the load still add to the old list
+        self._last_write = self._clock = int(self.used_at.maximum(self.written_at).max()) if size else 0
 
 
 def _mean_by_distance(distance: Any, values: Any, delta: float) -> Any:

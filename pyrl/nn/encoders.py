@@ -1,5 +1,6 @@
 """Modules that turn a batch of observations into float32 rows of `width`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,17 @@ class Encoder(nn.Module):
         return not list(self.parameters()) and all(o.abs().max() <= 1 << 22 for o in self.buffers())
 
 
-def is_image(space: spaces.Space[Any]) -> bool:
+def _is_image(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 3
 
 
-def encoder_for(space: spaces.Space[Any]) -> Encoder:
+def encoder_for(space: spaces.Space[Any], filters: Sequence[int] | None) -> Encoder:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return _Joined(space)
+        return _Joined(space, filters)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _OneHot(space)
-    if is_image(space):
-        return _Image(space)
+    if _is_image(space):
+        return _Image(space, filters)
     if space.shape is None or len(space.shape) > 3:
         raise ValueError(
             f"env: the built-in encoder takes vectors, discrete values and images, not {space}; "
@@ -71,10 +72,10 @@ class _OneHot(Encoder):
 
 
 class _Joined(Encoder):
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, filters: Sequence[int] | None) -> None:
         super().__init__()
         self.keys = list(space.spaces if isinstance(space, spaces.Dict) else range(len(space)))
-        parts = [encoder_for(space[key]) for key in self.keys]
+        parts = [encoder_for(space[key], filters) for key in self.keys]
         self.parts = nn.ModuleList(parts)
         self.width = sum(part.width for part in parts)
 
@@ -86,27 +87,29 @@ class _Joined(Encoder):
 class _Image(Encoder):
     """DQN's three convolutions (Mnih et al. 2015), or MinAtar's one for a smaller picture.
 
-    The channels are the shorter of the first and last axes.
+    `filters` changes their number and widths. The channels are the shorter of the outer axes.
     """
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, filters: Sequence[int] | None) -> None:
         super().__init__()
         self.channels_come_last = space.shape[2] < space.shape[0]
         channels, *size = np.roll(space.shape, int(self.channels_come_last)).tolist()
         self.in_bytes = space.dtype == np.uint8 and space.high.max() == 255
-        plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if min(size) >= 36 else [(16, min(3, *size), 1)]
+        large = min(size) >= 36
+        strided = [(8, 4), (4, 2)] if large else []
         self.convolutions = nn.ModuleList()
-        for filters, kernel, stride in plan:
-            self.convolutions.append(nn.Conv2d(channels, filters, kernel, stride))
-            channels, size = filters, [(length - kernel) // stride + 1 for length in size]
+        for width in filters or ((32, 64, 64) if large else (16,)):
+            kernel, stride = strided.pop(0) if strided else (min(3, *size), 1)
+            self.convolutions.append(nn.Conv2d(channels, width, kernel, stride))
+            channels, size = width, [(length - kernel) // stride + 1 for length in size]
         self.width = channels * size[0] * size[1]
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, obs: Tensor) -> Tensor:
         x = obs.permute(0, 3, 1, 2) if self.channels_come_last else obs
         x = x.to(torch.float32, memory_format=torch.channels_last)
-        if self.in_bytes:
-            x = x.div_(255) if obs.dtype is torch.uint8 else x / 255
+        if self.in_bytes and obs.dtype is torch.uint8:  # and so not normalised already
+            x = x.div_(255)
         for convolution in self.convolutions:
             x = convolution(x).relu_()
         return x.permute(0, 2, 3, 1).flatten(1)

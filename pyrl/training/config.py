@@ -19,6 +19,9 @@ class Config(Options):
     num_envs: int = option(1, partial(whole, most=1 << 16), "environments stepped together")
     preprocess: bool = option(True, flag, "give Atari ids the standard frame preprocessing")
     hidden: tuple[int, ...] = option((128, 128), widths, "widths of the hidden layers")
+    filters: tuple[int, ...] | None = option(
+        None, widths, "widths of an image's convolutions; if unset, 32 64 64, or 16 if it is small"
+    )
     activation: str = option("relu", one_of("relu", "tanh"), "of the hidden layers")
     learning_rate: float = option(1e-3, step_size, "Adam's first step size")
     learning_rate_floor: float = option(
@@ -34,7 +37,7 @@ class Config(Options):
     reward_scale: float = option(1.0, partial(positive, most=1e30), "then multiply rewards by this")
     reward_clip: float = option(math.inf, limit, "then clip rewards to this size")
     normalize_returns: bool = option(False, flag, "divide rewards by the returns' running spread")
-    normalize_observations: bool = option(False, flag, "standardise vectors by running statistics")
+    normalize_observations: bool = option(False, flag, "standardise each Box by running statistics")
 
     def progress(self, steps: int) -> float:
         """From 0 to 1 over the schedule, and then 1."""

@@ -10,11 +10,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from pyrl._nested import rows_of
-from pyrl.nn.encoders import is_image
 from pyrl.training.collector import Step
 from pyrl.training.config import Config
 
-_LARGEST_NORMALIZED = 10.0
+_LARGEST = 10.0  # of a standardised value
 
 
 class Moments(nn.Module):
@@ -35,25 +34,28 @@ class Moments(nn.Module):
         apart = rows - mean
         total = count + len(rows)
         shift = apart.sum(0) / total
-        state[2] = (count * variance + (apart * apart).sum(0)) / total - shift * shift
+        state[2] = (count * variance + np.einsum("i...,i...", apart, apart)) / total - shift * shift
         state[0], state[1] = total, mean + shift
 
     def standardised(self, values: Any, centre: bool) -> Any:
         """Of an array or a tensor, as float32."""
         _, mean, variance = self.state.numpy()
-        scale = (np.abs(variance) + 1e-8) ** -0.5
+        mean, scale = mean * centre, 1 / np.sqrt(np.abs(variance) + 1e-8)
+        if values.itemsize == 1:  # pictures, for which float32 is enough and much faster
+            mean, scale = mean.astype(np.float32), scale.astype(np.float32)
         if isinstance(values, Tensor):
             mean, scale = (torch.as_tensor(each, device=values.device) for each in (mean, scale))
-        result = (values - mean if centre else values) * scale
-        result = result.clip(-_LARGEST_NORMALIZED, _LARGEST_NORMALIZED)
-        return result.float() if isinstance(result, Tensor) else result.astype(np.float32)
+            return ((values - mean) * scale).clamp_(-_LARGEST, _LARGEST).float()
+        result = values - mean
+        result *= scale
+        return result.clip(-_LARGEST, _LARGEST, out=result).astype(np.float32, copy=False)
 
 
-def _vector_paths(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _box_paths(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
-            yield from _vector_paths(space[key], (*path, key))
-    elif isinstance(space, spaces.Box) and not is_image(space):
+            yield from _box_paths(space[key], (*path, key))
+    elif isinstance(space, spaces.Box):
         yield path, space.shape
 
 
@@ -76,16 +78,16 @@ class Scaling(nn.Module):
     def __init__(self, config: Config, observation_space: spaces.Space[Any]) -> None:
         super().__init__()
         self._config = config
-        vectors = _vector_paths(observation_space) if config.normalize_observations else ()
-        self._vectors = [(path, Moments(shape)) for path, shape in vectors]
-        self.vectors = nn.ModuleList(moments for _, moments in self._vectors)
+        boxes = _box_paths(observation_space) if config.normalize_observations else ()
+        self._boxes = [(path, Moments(shape)) for path, shape in boxes]
+        self.boxes = nn.ModuleList(moments for _, moments in self._boxes)
         if config.normalize_returns:
             self.returns = Moments(())
             zeros = torch.zeros(config.num_envs, dtype=torch.float64, device="cpu")
             self.register_buffer("running_returns", zeros)
         changes = config.reward_sign, config.reward_scale != 1, config.reward_clip < math.inf
         self.changes_rewards = any(changes) or config.normalize_returns
-        self.changes_observations = bool(self._vectors)
+        self.changes_observations = bool(self._boxes)
 
     def to_store(self, step: Step, counted: Any) -> Step:
         """The step with its reward transformed. `counted` is the collector's."""
@@ -110,12 +112,12 @@ class Scaling(nn.Module):
             self.running_returns.zero_()
 
     def include(self, obs: Any, counted: Any = None) -> None:
-        for path, moments in self._vectors:
+        for path, moments in self._boxes:
             rows = _field_at(obs, path)
             moments.include(rows if counted is None else rows_of(rows, counted))
 
     def observation(self, obs: Any) -> Any:
-        for path, moments in self._vectors:
+        for path, moments in self._boxes:
             obs = _replaced(obs, path, moments.standardised(_field_at(obs, path), centre=True))
         return obs
 
@@ -125,7 +127,7 @@ class Scaling(nn.Module):
 
     def batch(self, batch: Any) -> Any:
         """A batch as the networks learn from it."""
-        if self._vectors:
+        if self._boxes:
             obs, next_obs = self.observation(batch.obs), self.observation(batch.next_obs)
             batch = batch._replace(obs=obs, next_obs=next_obs)
         if self._config.normalize_returns:

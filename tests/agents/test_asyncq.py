@@ -58,7 +58,7 @@ def test_a_killed_worker_ends_the_run_and_leaves_no_process():
     with pytest.raises(ChildProcessError, match="was killed by signal 9"):
         agent.learn(1e9, lambda report: os.kill(workers()[0].pid, signal.SIGKILL))
     assert not workers()
-    assert agent._scaling.vectors[0].state[0, 0] >= 1000
+    assert agent._scaling.boxes[0].state[0, 0] >= 1000
 
 
 @pytest.fixture

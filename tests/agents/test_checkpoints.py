@@ -24,6 +24,8 @@ def env_for(name):
         ("PPO", "MountainCarContinuous-v0", {}),
         ("DQN", "Acrobot-v1", {"prioritized": True, "buffer_size": 100}),
         ("DQN", "FrozenLake-v1", {}),
+        ("NEC", "CartPole-v1", {"memory_size": 60}),
+        ("NEC", "Acrobot-v1", STATEFUL),
     ],
 )
 def test_saving_loading_and_continuing_equals_not_stopping(name, env, options, tmp_path, caplog):
@@ -113,7 +115,7 @@ def test_your_own_environment_and_module_are_asked_for_again(tmp_path):
 @pytest.mark.parametrize(
     ("name", "part"),
     [(name, "network" if name in ("DQN", "Rainbow") else "critic") for name in IN_PROCESS]
-    + [("SAC", "actor"), ("PPO", "actor")],
+    + [("SAC", "actor"), ("PPO", "actor"), ("NEC", "network")],
 )
 def test_a_nan_is_an_error_and_never_replaces_a_checkpoint(tmp_path, name, part):
     agent = small(name, env_for(name)).learn(100)

@@ -84,7 +84,7 @@ def test_running_statistics_are_those_of_all_observations():
     agent = small("DQN", "CartPole-v1", normalize_observations=True, num_envs=3).learn(300)
     batch = agent.buffer.sample(20_000)
     seen = batch.obs[np.unique(batch.id, return_index=True)[1]]
-    _, mean, variance = agent._scaling.vectors[0].state
+    _, mean, variance = agent._scaling.boxes[0].state
     np.testing.assert_allclose([mean, variance], [seen.mean(0), seen.var(0)], atol=1e-5)
     before = state(agent)
     agent.evaluate(1), agent.predict(seen)

@@ -114,7 +114,7 @@ class Spot(gym.Env):
         return self.seen, float(action == self.side), True, False, {}
 
 
-@pytest.mark.parametrize("name", ["DQN", "PPO"])
+@pytest.mark.parametrize("name", ["DQN", "PPO", "NEC"])
 @pytest.mark.parametrize(("shape", "dtype"), [((2, 36, 40), np.uint8), ((6, 6, 3), bool)])
 def test_it_learns_from_pictures(name, shape, dtype):
     agent = small(name, Spot(shape, dtype), learning_rate=3e-3 if dtype is bool else 1e-3)

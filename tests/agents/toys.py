@@ -79,6 +79,9 @@ def small(name, env, **options):
     base = {"seed": 0, "hidden": 16}
     if name in DISCRETE + CONTINUOUS:
         base |= {"learning_starts": 50, "batch_size": 16, "v_min": -3, "v_max": 3, "atoms": 13}
+    if name == "NEC":
+        base |= {"learning_starts": 50, "batch_size": 16, "n_step": 6, "rollout_steps": 8}
+        base |= {"key_size": 8, "neighbours": 5}
     if name == "PPO":
         base |= {"rollout_steps": 48, "batch_size": 32, "epochs": 2}
     return getattr(pyrl, name)(env, **base | options)

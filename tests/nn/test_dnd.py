@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from pyrl import _core
-from pyrl.nn import DND
+from pyrl.nn import DND, dnd
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,8 @@ KEYS = {
     ),
     "duplicated": lambda n, d: torch.randn(3, d)[torch.arange(n) % 3],
     "far": lambda n, d: torch.randn(n, d) * 0.01 + 1000,
+    "spiky": lambda n, d: torch.randn(n, d) ** 7 * torch.logspace(-3, 3, d),
+    "signs": lambda n, d: torch.randn(n, d).sign(),
     "approaching": lambda n, d: torch.arange(n, 0.0, -1).unsqueeze(1).expand(n, d) + 0,
 }
 
@@ -44,6 +46,7 @@ KEYS = {
 @pytest.mark.parametrize("kind", KEYS)
 def test_search_equals_a_float64_brute_force(every_kernel, kind):
     sizes = [(1, 1, 1, 1), (7, 3, 2, 50), (129, 33, 9, 5), (3000, 70, 70, 50), (9000, 8, 17, 512)]
+    sizes += [(5000, 128, 3, 50), (2100, 9, 1, 1), (2049, 23, 2, 1500)]
     sizes += [(140_000, 4, 1, 50), (700, 5, 3, 600)] + [(11, d, 2, 3) for d in range(1, 18)]
     for count, width, queries, k in sizes:
         keys = KEYS[kind](count, width)
@@ -53,8 +56,66 @@ def test_search_equals_a_float64_brute_force(every_kernel, kind):
         )
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1e-19, 1e-9, 1, 1e17, 1e19, 1e37])
+def test_the_codes_and_the_threads_change_no_result(simd_level, scale):
+    keys = torch.cat([kind(1000, 21) for kind in KEYS.values()][:4]).tanh() * scale
+    keys[::97] *= 1e-3
+    queries = torch.cat([keys[::150], keys[::333] * 0.9, torch.full((1, 21), torch.nan)])
+    results = [
+        _core.nearest([(keys, codes, queries, 20)], threads)[0]
+        for codes, threads in [(None, 1), (_core.KeyCodes(), 1), (_core.KeyCodes(), 3)]
+    ]
+    assert len({distance[:-1].tobytes() + slots.tobytes() for distance, slots in results}) == 1
+
+
+def test_search_stays_exact_through_writes_evictions_steps_and_outside_edits(simd_level):
+    memory = filled(torch.randn(2100, 12), k=5, capacity=2600)
+    for turn in range(12):
+        queries = torch.randn(8, 12) + turn
+        memory.write(torch.randn(100, 12) + turn, torch.randn(100), torch.randint(700, (100,)))
+        assert_exact(memory, queries)
+        memory(queries).sum().backward()
+        memory.step(300)
+        assert memory._index.is_of(memory.keys)
+        assert_exact(memory, torch.cat([queries, memory.keys[-8:]]))
+        if turn % 4 == 3:
+            memory.keys[:8] = queries
+            if turn == 7:
+                memory.write(queries + 1, torch.randn(8))
+            assert_exact(memory, queries)
+    assert len(memory) == 2600
+    assert_exact(copy.deepcopy(memory), queries)
+
+
+def test_several_memories_in_one_call(device):
+    memories = [filled(torch.randn(count, 8), k=4) for count in (2500, 3, 90)]
+    queries = [torch.randn(count, 8) for count in (70, 2, 0)]
+    alone = [memory(own) for memory, own in zip(memories, queries, strict=True)]
+    assert_close(dnd.read_each(memories, queries), torch.cat(alone))
+    found = dnd.look_up([*memories, DND(8, 5)], queries[0].cpu().numpy(), count_as_use=False)
+    expected = torch.stack([*(each(queries[0]) for each in memories), torch.zeros(70)], 1)
+    assert_close(torch.as_tensor(found), expected.detach())
+
+
+@pytest.mark.parametrize("width", [64, 128])
+def test_a_full_memory_takes_at_most_1_4_times_its_keys(width):
+    memory = DND(width, 20_000)
+    for _ in range(21):
+        memory.write(torch.randn(1000, width), torch.randn(1000), torch.randint(2**60, (1000,)))
+        memory.search(torch.zeros(1, width))
+    assert memory.keys.nbytes * 1.25 < memory.nbytes <= memory.keys.nbytes * 1.4
+
+
+def test_a_clip_bounds_each_move():
+    memory = filled(torch.randn(9, 2))
+    before = memory.keys.clone()
+    (1e6 * memory(torch.zeros(1, 2))).backward()
+    memory.step(0.5, clip=0.2)
+    assert (memory.keys - before).abs().max() == pytest.approx(0.1, abs=1e-5)
+
+
 def test_the_torch_fallback_is_exact_too(monkeypatch):
-    monkeypatch.setattr(_core, "nearest", lambda *_: None)
+    monkeypatch.setattr(_core, "nearest", lambda *_: [None])
     keys = KEYS["far"](500, 9)
     assert_exact(filled(keys), keys[:30])
 

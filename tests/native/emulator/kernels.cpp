@@ -226,7 +226,8 @@ TEST(searches_agree_also_among_ties_and_keys_that_keep_getting_nearer) {
                   c.k,         distance.data(), slot.data()};
     cuda.nearest({}, search, scratch.data());
     search.squared_distance = expected_distance.data(), search.slot = expected_slot.data();
-    find_nearest(search, 1);
+    const TableSearch table{search, nullptr};
+    find_nearest({&table, 1}, 1);
     CHECK(distance == expected_distance && slot == expected_slot);
   }
 }
