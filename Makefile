@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc tests/native -type f)
 
-.PHONY: demo test test-native lint format bench install
+.PHONY: demo test test-native lint format bench scores install
 install: $(VENV)/.pyrl
 
 $(BIN)/python:
@@ -48,3 +48,7 @@ format: $(VENV)/.lint
 # Pass pytest options in ARGS, such as ARGS="-k gae".
 bench: install $(VENV)/.test $(VENV)/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -q bench $(ARGS)
+
+# Pass options of bench/scores.py in ARGS, such as ARGS="--only CartPole".
+scores: install $(VENV)/.test $(VENV)/.bench
+	$(BIN)/python bench/scores.py $(ARGS)

@@ -23,10 +23,15 @@ def searching_with_torch():
             if len(norms.get(index, ())) != len(keys):
                 norms[index] = keys.square().sum(1)
             queries = torch.as_tensor(queries).detach()
-            near, slots = torch.addmm(norms[index], queries, keys.T, alpha=-2).topk(k, largest=False)
+            near, slots = torch.addmm(norms[index], queries, keys.T, alpha=-2).topk(
+                k, largest=False
+            )
             distance = (near + queries.square().sum(1, keepdim=True)).clamp_(min=0)
             found.append((distance.numpy(), slots.numpy()))
         return found
 
-    with mock.patch.object(dnd, "nearest", nearest), mock.patch.multiple(knn.Index, follow=follow, is_of=lambda *_: True):
+    with (
+        mock.patch.object(dnd, "nearest", nearest),
+        mock.patch.multiple(knn.Index, follow=follow, is_of=lambda *_: True),
+    ):
         yield

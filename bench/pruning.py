@@ -26,7 +26,9 @@ def original(out, training):
     model, file = plain_network(), out / "original.safetensors"
     if not file.exists():
         weights = train(model, training, 3, 5e-3).state_dict()
-        safetensors.torch.save_file({name: each.contiguous() for name, each in weights.items()}, file)
+        safetensors.torch.save_file(
+            {name: each.contiguous() for name, each in weights.items()}, file
+        )
     model.load_state_dict(safetensors.torch.load_file(file))
     return model.eval()
 
@@ -80,7 +82,7 @@ def main():
             if not file.exists():
                 prune(model, splits, method, macs, seed, file)
 
-    print("| Method | Cost | Before fine-tuning | After | ms for 64 images | Search, s | In `evaluate` |")
+    print("| Method | Cost | Before fine-tuning | After | Latency, ms | Search, s | Evaluating |")
     print("|---|---|---|---|---|---|---|")
     print(f"| Original | 1 | {accuracy(model, splits[2]):.2f} | | {milliseconds(model):.1f} | | |")
     for (_, method), files in rows.items():
@@ -89,9 +91,12 @@ def main():
             run["ms"] = milliseconds(amc.load(file.with_suffix(".pyrl"), model))
         if not runs:
             continue
-        mean = {key: statistics.fmean(run[key] for run in runs) for key in runs[0] if key != "widths"}
+        mean = {
+            key: statistics.fmean(run[key] for run in runs) for key in runs[0] if key != "widths"
+        }
         before, after = (
-            f"{mean[key]:.2f} ({', '.join(f'{run[key]:.1f}' for run in runs)})" for key in ("before", "after")
+            f"{mean[key]:.2f} ({', '.join(f'{run[key]:.1f}' for run in runs)})"
+            for key in ("before", "after")
         )
         timing = f"{mean['ms']:.1f} | {mean['seconds']:.0f} | {mean['evaluating']:.0f}"
         print(f"| {method} | {mean['ratio']:.3f} | {before} | {after} | {timing} |")

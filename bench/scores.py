@@ -27,7 +27,7 @@ class Row(NamedTuple):
     env: str
     command: str
     at_least: float
-    seeds: int = 5
+    seeds: range = range(5)
 
     def folder(self, out, seed):
         return out / self.env.replace("/", "-") / re.sub(r"\W+", "-", self.command) / str(seed)
@@ -44,16 +44,19 @@ SAC_OPTIONS = [
     "--prioritized --n-step 3 --munchausen --categorical",
 ]
 ROWS = [
-    *(Row("CartPole-v1", name, 475) for name in ("dqn", "rainbow", "ppo", "a2c")),
-    *(Row("CartPole-v1", name, 400) for name in ("asyncq", "asyncq --n-step 1", "nec")),
+    *(Row("CartPole-v1", name, 475) for name in ("dqn", "ppo", "a2c")),
+    # Earlier presets of these two failed on seeds 0 to 4, which are therefore spent.
+    Row("CartPole-v1", "rainbow", 475, seeds=range(5, 10)),
+    *(Row("CartPole-v1", name, 400, range(5, 10)) for name in ("asyncq", "asyncq --n-step 1")),
+    Row("CartPole-v1", "nec", 400),
     *(Row("Acrobot-v1", name, -100) for name in ("dqn", "ppo")),
     *(Row("Pendulum-v1", name, -200) for name in ("sac", "sacv1", "td3", "ddpg", "ppo")),
     *(Row("Pendulum-v1", f"sac {options}", -200) for options in SAC_OPTIONS),
     Row("LunarLander-v3", "ppo", 200),
-    Row("MinAtar/Breakout-v0", "dqn", 8, seeds=1),
-    Row("HalfCheetah-v5", "sac", 8000, seeds=1),
-    Row("Hopper-v5", "ppo", 2000, seeds=1),
-    Row("PongNoFrameskip-v4", "nec", -10, seeds=1),
+    Row("MinAtar/Breakout-v0", "dqn", 8, seeds=range(1)),
+    Row("HalfCheetah-v5", "sac", 8000, seeds=range(1)),
+    Row("Hopper-v5", "ppo", 2000, seeds=range(1)),
+    Row("PongNoFrameskip-v4", "nec", -10, seeds=range(1)),
 ]
 
 
@@ -68,7 +71,7 @@ def train(row, seed, folder):
 
 
 def describe(row, out):
-    files = [row.folder(out, seed) / "result.json" for seed in range(row.seeds)]
+    files = [row.folder(out, seed) / "result.json" for seed in row.seeds]
     results = [json.loads(file.read_text()) for file in files]
     scores = [result["eval_return_mean"] for result in results]
     median = statistics.median(scores)
@@ -91,7 +94,7 @@ def main():
     parser.add_argument("--plot", type=Path)
     flags = parser.parse_args()
     rows = [row for row in ROWS if re.search(flags.only, f"{row.env} {row.command}")]
-    runs = [(row, seed, row.folder(flags.out, seed)) for row in rows for seed in range(row.seeds)]
+    runs = [(row, seed, row.folder(flags.out, seed)) for row in rows for seed in row.seeds]
     with ProcessPoolExecutor(flags.jobs, multiprocessing.get_context("spawn")) as pool:
         jobs = [pool.submit(train, *run) for run in runs if not (run[2] / "result.json").exists()]
         for job in jobs:

@@ -15,10 +15,18 @@ SIZES = [(1000, 64), (10_000, 64), (100_000, 64), (500_000, 128)]
 
 @functools.lru_cache(1)
 def keys_and_queries(kind, count, width):
-    """NEC's keys are all that its tables hold after a run on CartPole, and then the next states'."""
+    """NEC's are its tables after a run on CartPole, and the keys of the states that come next."""
     if kind == "random":
-        return torch.randn(count + 32, width, generator=torch.Generator().manual_seed(0)).split(count)
-    options = {"key_size": width, "num_envs": 64, "train_every": 256, "n_step": 50, "rollout_steps": 10}
+        return torch.randn(count + 32, width, generator=torch.Generator().manual_seed(0)).split(
+            count
+        )
+    options = {
+        "key_size": width,
+        "num_envs": 64,
+        "train_every": 256,
+        "n_step": 50,
+        "rollout_steps": 10,
+    }
     agent = pyrl.NEC.from_preset("CartPole-v1", seed=0, schedule_steps=50_000, **options)
     while sum(map(len, agent.memory)) < count:
         agent.learn(1000)
@@ -70,15 +78,24 @@ def test_against_an_approximate_index(record, kind):
     index.set_num_threads(1), index.set_ef(100)
     exact, found = memory.search(queries)[1].numpy(), index.knn_query(queries.numpy(), 50)[0]
     row = f"100,000 x 64 {kind} keys"
-    record(f"{row}, percent missed", "hnswlib", 100 - 100 * np.mean(list(map(np.isin, found, exact))))
+    record(
+        f"{row}, percent missed", "hnswlib", 100 - 100 * np.mean(list(map(np.isin, found, exact)))
+    )
     record(f"{row}, percent missed", "pyrl", 0)
-    calls = {"pyrl": lambda: memory.search(queries), "hnswlib": lambda: index.knn_query(queries.numpy(), 50)}
+    calls = {
+        "pyrl": lambda: memory.search(queries),
+        "hnswlib": lambda: index.knn_query(queries.numpy(), 50),
+    }
     for name, call in calls.items():
         record(f"{row}, 32 queries", name, min(seconds(call) for _ in range(5)) * 1e6)
     memory(queries).sum().backward()
     record(f"{row}, an update", "pyrl", seconds(lambda: memory.step(1e-4)) * 1e6)
     moved = np.unique(exact)
-    record(f"{row}, an update", "hnswlib", seconds(lambda: index.add_items(memory.keys[moved].numpy(), moved)) * 1e6)
+    record(
+        f"{row}, an update",
+        "hnswlib",
+        seconds(lambda: index.add_items(memory.keys[moved].numpy(), moved)) * 1e6,
+    )
 
 
 @pytest.mark.parametrize("threads", [1, 2])

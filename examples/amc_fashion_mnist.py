@@ -38,7 +38,11 @@ def read_splits(folder):
     """Training, validation and test images. Only the second guide the search."""
     known = read_images(folder, "train")
     held_out = min(1000, len(known.labels) // 5)
-    return known.part(slice(held_out, None)), known.part(slice(held_out)), read_images(folder, "t10k")
+    return (
+        known.part(slice(held_out, None)),
+        known.part(slice(held_out)),
+        read_images(folder, "t10k"),
+    )
 
 
 def plain_network():
@@ -53,7 +57,9 @@ def plain_network():
 
 
 def train(model, images, epochs, peak_rate):
-    batches = [batch for _ in range(epochs) for batch in torch.randperm(len(images.labels)).split(128)]
+    batches = [
+        batch for _ in range(epochs) for batch in torch.randperm(len(images.labels)).split(128)
+    ]
     optimizer = torch.optim.AdamW(model.train().parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peak_rate, len(batches))
     for batch in batches:
@@ -83,7 +89,11 @@ def main():
     model = train(plain_network(), training, flags.epochs, 5e-3)
     print(f"Original: {accuracy(model, test):.2f}%")
     result = pyrl.amc.search(
-        model, training.pixels[:512], lambda each: accuracy(each, validation), flags.macs, flags.episodes
+        model,
+        training.pixels[:512],
+        lambda each: accuracy(each, validation),
+        flags.macs,
+        flags.episodes,
     )
     print(f"At {result.macs_ratio:.1%} of the cost: {accuracy(result.model, test):.2f}%")
     print(f"Fine-tuned: {accuracy(train(result.model, training, 1, 2e-3), test):.2f}%")

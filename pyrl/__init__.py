@@ -23,21 +23,21 @@ if TYPE_CHECKING:
     from pyrl.agents.td3 import TD3
     from pyrl.targets import SoftUpdate, soft_update
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
-    "DQN",
-    "Rainbow",
-    "DDPG",
-    "TD3",
-    "SAC",
-    "SACv1",
     "A2C",
-    "PPO",
+    "DDPG",
+    "DQN",
     "NEC",
+    "PPO",
+    "SAC",
+    "TD3",
     "AsyncQ",
     "Batch",
     "PrioritizedReplayBuffer",
+    "Rainbow",
     "ReplayBuffer",
+    "SACv1",
     "SoftUpdate",
     "SumTree",
     "gae",

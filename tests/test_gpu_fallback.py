@@ -7,6 +7,7 @@ import torch
 import pyrl
 from pyrl import _core, _gpu, _gpu_checks
 from pyrl.replay import placement
+from tests.agents.toys import CONTINUOUS, IN_PROCESS, small, state
 from tests.replay.helpers import counting_buffer
 
 
@@ -80,3 +81,13 @@ def test_an_agent_on_the_gpu_uses_the_card_and_loads_anywhere(cuda, tmp_path):
     agent.save(tmp_path / "agent")
     for device in ("cpu", "cuda"):
         assert len(pyrl.load(tmp_path / "agent", device=device).learn(50).buffer) == 12_050
+
+
+@pytest.mark.parametrize("name", [*IN_PROCESS, "NEC"])
+def test_every_agent_on_the_gpu_follows_the_cpu(cuda, name):
+    env = "Pendulum-v1" if name in CONTINUOUS else "CartPole-v1"
+    options = {"normalize_observations": True, "normalize_returns": True, "adam_eps": 1e-4}
+    on_card, on_host = (
+        small(name, env, device=each, **options).learn(60) for each in (cuda, "cpu")
+    )
+    torch.testing.assert_close(state(on_card), state(on_host), atol=1e-3, rtol=1e-2)

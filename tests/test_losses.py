@@ -37,9 +37,14 @@ def test_pal_has_its_papers_gradient_which_is_laps_expected_one():
     ours = losses.weighted_mean(huber, losses.pal_weights(error, alpha, kappa))
     size = error.abs()
     priority = size.detach().clamp(min=kappa) ** alpha
-    paper = torch.where(size < kappa, kappa**alpha * error**2 / 2, kappa * size ** (1 + alpha) / (1 + alpha))
+    paper = torch.where(
+        size < kappa, kappa**alpha * error**2 / 2, kappa * size ** (1 + alpha) / (1 + alpha)
+    )
     lap = (priority / priority.sum() * huber).sum()
-    gradients = [torch.autograd.grad(loss, error, retain_graph=True)[0] for loss in (ours, paper.mean() / priority.mean(), lap)]
+    gradients = [
+        torch.autograd.grad(loss, error, retain_graph=True)[0]
+        for loss in (ours, paper.mean() / priority.mean(), lap)
+    ]
     torch.testing.assert_close(gradients[0], gradients[1])
     torch.testing.assert_close(gradients[0], gradients[2])
 
@@ -55,6 +60,9 @@ def test_the_clipped_surrogate_is_its_papers():
 
 
 def test_the_temperature_rises_when_the_entropy_is_too_low():
-    log_temperature, log_prob = torch.zeros((), requires_grad=True), torch.full((1,), 5.0, requires_grad=True)
+    log_temperature, log_prob = (
+        torch.zeros((), requires_grad=True),
+        torch.full((1,), 5.0, requires_grad=True),
+    )
     losses.temperature(log_temperature, log_prob, -2).sum().backward()
     assert (log_temperature.grad, log_prob.grad) == (-3, None)

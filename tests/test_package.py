@@ -59,6 +59,10 @@ def test_each_example_in_the_manual_runs_as_printed(run_python, example):
     run_python(example)
 
 
-@pytest.mark.parametrize("example", sorted(set(ROOT.glob("examples/*.py")) - set(ROOT.glob("examples/amc_*"))), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "example",
+    sorted(set(ROOT.glob("examples/*.py")) - set(ROOT.glob("examples/amc_*"))),
+    ids=lambda path: path.stem,
+)
 def test_each_example_program_runs(run_python, example):
     assert "stored" in run_python(example.read_text())

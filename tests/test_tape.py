@@ -24,14 +24,22 @@ FUNCTIONS = {
     "clamps": lambda x, y, i: x.clamp(-0.5, 0.3) + x.clamp(min=0) + x.clamp(max=y),
     "softmax": lambda x, y, i: (x * 40).softmax(1) * y + x.log_softmax(0) * y,
     "sums": lambda x, y, i: x.sum(0) * x.mean(1, keepdim=True) + x.sum((0, 1)) * x.mean(),
-    "extremes": lambda x, y, i: x.max(1).values * y.amin(1) + x.min(0, True).values.sum() * y.amax(),
+    "extremes": lambda x, y, i: (
+        x.max(1).values * y.amin(1) + x.min(0, True).values.sum() * y.amax()
+    ),
     "argmax": lambda x, y, i: x.gather(1, y.clamp(max=0).max(1, True).indices),
     "gather": lambda x, y, i: x.gather(1, i) * x.t().gather(0, i.t()).t(),
-    "scatter": lambda x, y, i: x * torch.zeros_like(y).scatter_(1, i, 1.0).scatter_add_(1, y.abs().clamp(max=4).long(), y),
-    "losses": lambda x, y, i: F.mse_loss(x, y, reduction="none") * F.huber_loss(x, y, reduction="none", delta=0.7),
-    "moves": lambda x, y, i: torch.cat([x[:, 1:].t().reshape(7, 4), y, x.chunk(2, 1)[1]], 1) * torch.arange(11.0),
+    "scatter": lambda x, y, i: (
+        x * torch.zeros_like(y).scatter_(1, i, 1.0).scatter_add_(1, y.abs().clamp(max=4).long(), y)
+    ),
+    "losses": lambda x, y, i: (
+        F.mse_loss(x, y, reduction="none") * F.huber_loss(x, y, reduction="none", delta=0.7)
+    ),
+    "moves": lambda x, y, i: (
+        torch.cat([x[:, 1:].t().reshape(7, 4), y, x.chunk(2, 1)[1]], 1) * torch.arange(11.0)
+    ),
     "in place": lambda x, y, i: x * y.clone().mul_(2).clamp_(0, 1).nan_to_num(),
-}  # fmt: skip
+}
 
 
 def compare(function, parameters, make_inputs, taped=True):
@@ -73,10 +81,16 @@ def test_networks_in_a_chain_with_nested_inputs():
     def loss(obs):
         rows = torch.cat([obs["a"].float(), obs["b"][0].float()], 1)
         action = actor(rows).tanh()
-        return critic(rows, action).min(0).values.mean() + critic.frozen(rows, action, first_only=True).sum(), action
+        return critic(rows, action).min(0).values.mean() + critic.frozen(
+            rows, action, first_only=True
+        ).sum(), action
 
     random = np.random.default_rng(0)
-    compare(loss, [actor.weights, critic.weights], lambda: [{"a": random.random((1, 2)), "b": (random.random((1, 1)) < 0.5,)}])
+    compare(
+        loss,
+        [actor.weights, critic.weights],
+        lambda: [{"a": random.random((1, 2)), "b": (random.random((1, 1)) < 0.5,)}],
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +113,9 @@ def test_a_nan_reaches_the_loss(simd_level):
     x, y = torch.ones(7, 5, requires_grad=True), np.ones((7, 5), np.float32)
     y[3, 2] = np.nan
     for function in (torch.exp, torch.tanh, lambda v: v.clamp(0, 1), lambda v: v.min(0).values):
-        loss = Gradient([x], CPU, 7)(lambda y, function=function: (function(x * y).sum(), None), y)[0]
+        loss = Gradient([x], CPU, 7)(lambda y, function=function: (function(x * y).sum(), None), y)[
+            0
+        ]
         assert np.isnan(loss)
 
 

@@ -54,8 +54,10 @@ struct BoundCodes {
     const View stored = matrix(keys, "keys");
     Inputs inputs;
     std::vector<int64_t> shape;
-    const auto slots = inputs.take_whole<int64_t>(Inputs::view(changed, "slots"), DType::kInt64, "slots", shape);
-    if (std::ranges::any_of(slots, [&](int64_t slot) { return slot < 0 || slot >= stored.shape[0]; }))
+    const auto slots =
+        inputs.take_whole<int64_t>(Inputs::view(changed, "slots"), DType::kInt64, "slots", shape);
+    if (std::ranges::any_of(slots,
+                            [&](int64_t slot) { return slot < 0 || slot >= stored.shape[0]; }))
       throw py::index_error("a slot is outside the keys");
     std::lock_guard guard(lock);
     if (suit(stored) && codes.count() && codes.width() == stored.shape[1])
@@ -67,8 +69,9 @@ struct BoundCodes {
 
 // For each (keys, codes, queries, k), the squared distances and slots: NumPy arrays on the host and
 // tensors on a card, or None if no kernel can do it. Codes that are empty get built.
-py::list nearest(const std::vector<std::tuple<py::object, BoundCodes*, py::object, int64_t>>& tables,
-                 int threads) {
+py::list nearest(
+    const std::vector<std::tuple<py::object, BoundCodes*, py::object, int64_t>>& tables,
+    int threads) {
   py::list results;
   std::vector<TableSearch> on_host;
   std::vector<std::unique_lock<CallLock>> locks;
@@ -88,8 +91,9 @@ py::list nearest(const std::vector<std::tuple<py::object, BoundCodes*, py::objec
     const Allocation distance = allocate_on(stored.device, DType::kFloat32, lengths);
     const Allocation slot = allocate_on(stored.device, DType::kInt64, lengths);
     results.append(py::make_tuple(distance.tensor, slot.tensor));
-    const Search search{typed<float>(stored.data), typed<float>(asked.data), count, lengths[0], width, k,
-                        distance.as<float>(), slot.as<int64_t>()};
+    const Search search{
+        typed<float>(stored.data), typed<float>(asked.data), count, lengths[0], width, k,
+        distance.as<float>(),      slot.as<int64_t>()};
     if (stored.device != kHost) {
       if (lengths[0]) search_on_card(Card::at(stored.device), search);
       continue;

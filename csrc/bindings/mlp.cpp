@@ -13,7 +13,9 @@
 namespace pyrl {
 namespace {
 
-bool is_host_float32(const View& view) { return view.device == kHost && view.dtype == DType::kFloat32; }
+bool is_host_float32(const View& view) {
+  return view.device == kHost && view.dtype == DType::kFloat32;
+}
 
 py::array new_floats(int64_t count) { return new_array(DType::kFloat32, {&count, 1}); }
 
@@ -42,7 +44,8 @@ py::object mlp_forward(const py::tuple& described, py::handle weight_tensor, con
   const py::array saved = new_floats(mlp.saved_count());
   {
     AllowThreads meanwhile(mlp.multiplications() / 8);
-    mlp.forward(typed<float>(weights.data), parts, data_of<float>(saved), data_of<float>(out), threads);
+    mlp.forward(typed<float>(weights.data), parts, data_of<float>(saved), data_of<float>(out),
+                threads);
   }
   return py::make_tuple(out, saved);
 }
@@ -57,7 +60,8 @@ py::list mlp_backward(const py::tuple& described, py::handle weight_tensor, py::
   const int64_t rows = gradient.count() / (count_of(layout.lead) * layout.widths.back());
   const Mlp mlp = layout.for_rows(rows, weights.count());
   int64_t width = 0;
-  for (const int64_t each : input_widths) width += each < 1 ? 1 << 23 : std::min<int64_t>(each, 1 << 23);
+  for (const int64_t each : input_widths)
+    width += each < 1 ? 1 << 23 : std::min<int64_t>(each, 1 << 23);
   if (!is_host_float32(weights) || !weights.is_contiguous() || !is_host_float32(saved) ||
       !saved.is_contiguous() || saved.count() != mlp.saved_count() || width != layout.widths[0] ||
       wanted.size() != input_widths.size() + 1)

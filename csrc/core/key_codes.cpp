@@ -24,7 +24,8 @@ Coding encode(const float* values, std::span<const float> centre, float levels, 
   uint32_t largest = 0;  // as bits, so that a NaN is the largest
   for (size_t i = 0; i < centre.size(); ++i)
     largest = std::max(largest, same_bits<uint32_t>(values[i] - centre[i]) & 0x7fffffff);
-  if (!(same_bits<float>(largest) < 1e18f)) return std::fill_n(code, centre.size(), 0), Coding{NAN, NAN};
+  if (!(same_bits<float>(largest) < 1e18f))
+    return std::fill_n(code, centre.size(), 0), Coding{NAN, NAN};
   const float step = std::max(same_bits<float>(largest) / levels, kLeastStep), inverse = 1 / step;
   constexpr float kToWhole = 0x1.8p23f;
   int32_t squares = 0;
@@ -105,8 +106,15 @@ void KeyCodes::prepare(const float* values, Query& query) const {
     query.offsets[sum_of(i)] -= 128 * query.code[i];
   }
   query.error = std::sqrt(squared_error);
-  query.screen = {lines_.data()->bytes, groups(), query.code.data(), query.offsets.data(), 2 * coding.step,
-                  coding.norm, float(0.502 * std::sqrt(double(width()))), INFINITY, false};
+  query.screen = {lines_.data()->bytes,
+                  groups(),
+                  query.code.data(),
+                  query.offsets.data(),
+                  2 * coding.step,
+                  coding.norm,
+                  float(0.502 * std::sqrt(double(width()))),
+                  INFINITY,
+                  false};
 }
 
 void KeyCodes::Query::keep_within(float squared_distance) {

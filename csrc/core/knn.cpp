@@ -75,8 +75,11 @@ class Best {
 class Share {
  public:
   Share(const TableSearch& table, int64_t first_query, int64_t queries, int64_t begin, int64_t end)
-      : search_(table.search), queries_(search_.queries + first_query * search_.width),
-        begin_(begin), end_(end), room_(new Neighbour[queries * Best::room_for(search_.k)]) {
+      : search_(table.search),
+        queries_(search_.queries + first_query * search_.width),
+        begin_(begin),
+        end_(end),
+        room_(new Neighbour[queries * Best::room_for(search_.k)]) {
     for (int64_t q = 0; q < queries; ++q)
       best_.emplace_back(&room_[q * Best::room_for(search_.k)], search_.k);
     if (!table.codes) return;
@@ -97,7 +100,8 @@ class Share {
     const int64_t per_round = std::clamp<int64_t>(
         (coded_.size() > 1 ? 20'000 : 80'000) / (search_.width * kKeysPerStride), 1,
         kMostKeysPerRound / kKeysPerStride);
-    for (int64_t done = 0, step = 1; done < strides; done += step, step = std::min(2 * step, per_round)) {
+    for (int64_t done = 0, step = 1; done < strides;
+         done += step, step = std::min(2 * step, per_round)) {
       for (size_t q = 0; q < coded_.size(); ++q)
         screen(q, begin_ / kBlockKeys + done, std::min(step, strides - done), strides);
     }
@@ -139,7 +143,8 @@ class Share {
     if (!waiting_count_[q]) return;
     const uint32_t* slots = &waiting_[q * kMostKeysPerRound];
     float distances[kMostKeysPerRound];
-    kernels().squared_distances(query(q), search_.keys, slots, waiting_count_[q], search_.width, distances);
+    kernels().squared_distances(query(q), search_.keys, slots, waiting_count_[q], search_.width,
+                                distances);
     best_[q].offer(distances, waiting_count_[q], [slots](int64_t i) { return slots[i]; });
     bounds_stale_ |= uint64_t{1} << q;
   }
@@ -190,17 +195,20 @@ void find_nearest(std::span<const TableSearch> tables, int threads) {
     double work = 0;
     for (const TableSearch& table : tables) work += work_in(table.search);
     if (work == 0) return;
-    const double useful = std::clamp<double>(int64_t(work / kWorkPerThread), 1, std::max(threads, 1));
+    const double useful =
+        std::clamp<double>(int64_t(work / kWorkPerThread), 1, std::max(threads, 1));
 
     std::vector<Share> shares;
     std::vector<Group> groups;
     for (const TableSearch& table : tables) {
       const Search& search = table.search;
       if (!queries_in(search)) continue;
-      const int64_t parts = std::max<int64_t>(
-          1, std::min(int64_t(useful * work_in(search) / work + 0.9), search.key_count / search.k / 4));
+      const int64_t parts =
+          std::max<int64_t>(1, std::min(int64_t(useful * work_in(search) / work + 0.9),
+                                        search.key_count / search.k / 4));
       const auto edge = [&](int64_t part) {
-        return part == parts ? search.key_count : search.key_count * part / parts / kBlockKeys * kBlockKeys;
+        return part == parts ? search.key_count
+                             : search.key_count * part / parts / kBlockKeys * kBlockKeys;
       };
       groups.push_back({&search, first, queries_in(search), shares.size(), parts});
       for (int64_t part = 0; part < parts; ++part)

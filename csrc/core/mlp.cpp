@@ -36,7 +36,8 @@ Mlp::Mlp(std::span<const int64_t> widths, int64_t members, bool tanh, int64_t ro
 
 template <class Work>
 void Mlp::share_out(int threads, Work work) const {
-  threads = int(std::max(1.0, std::min<double>(threads, multiplications() / kMultiplicationsPerThread)));
+  threads =
+      int(std::max(1.0, std::min<double>(threads, multiplications() / kMultiplicationsPerThread)));
   const int64_t shares = threads / std::gcd(int64_t{threads}, members_);
   parallel_for(members_ * shares, threads,
                [&](int64_t task) { work(task / shares, task % shares, shares); });
@@ -54,9 +55,14 @@ void Mlp::forward(const float* weights, std::span<const Columns> inputs, float* 
     const Part rows(rows_, share, shares);
     for (size_t layer = 0; layer < layers(); ++layer) {
       const int64_t outputs = widths_[layer + 1];
-      Product product{{saved + saved_at(layer, member) + rows.first * stride(layer), stride(layer), 1},
-                      {weights + weights_at(layer, member), outputs, 1},
-                      nullptr, outputs, rows.count, outputs, widths_[layer] + 1};
+      Product product{
+          {saved + saved_at(layer, member) + rows.first * stride(layer), stride(layer), 1},
+          {weights + weights_at(layer, member), outputs, 1},
+          nullptr,
+          outputs,
+          rows.count,
+          outputs,
+          widths_[layer] + 1};
       if (layer + 1 == layers()) {
         product.c = out + (member * rows_ + rows.first) * outputs;
       } else {
@@ -88,7 +94,11 @@ void Mlp::backward(const float* weights, const float* saved, const float* out_gr
       const int64_t outputs = widths_[layer + 1];
       return Product{after(layer, member, rows.first),
                      {weights + weights_at(layer, member) + first * outputs, 1, outputs},
-                     before(layer, member, rows.first) + first, stride(layer), rows.count, count, outputs};
+                     before(layer, member, rows.first) + first,
+                     stride(layer),
+                     rows.count,
+                     count,
+                     outputs};
     };
     for (size_t layer = layers() - 1; layer > 0; --layer) {
       Product product = toward_inputs(layer, 0, widths_[layer]);
@@ -110,7 +120,10 @@ void Mlp::backward(const float* weights, const float* saved, const float* out_gr
         kernels().multiply({{saved + saved_at(layer, member) + inputs.first, 1, stride(layer)},
                             after(layer, member, 0),
                             weight_gradient + weights_at(layer, member) + inputs.first * outputs,
-                            outputs, inputs.count, outputs, rows_});
+                            outputs,
+                            inputs.count,
+                            outputs,
+                            rows_});
       }
     });
   }

@@ -38,15 +38,18 @@ void Tape::take(int64_t out, std::span<const int64_t> addresses) {
   float* to = cells(out, int64_t(addresses.size()));
   for (const int64_t at : addresses) cells(at, 1);
   require(cells_.size() <= UINT32_MAX);
-  steps_.push_back([to, from = cells_.data(),
-                    table = std::vector<uint32_t>(addresses.begin(), addresses.end())](const Call&) {
-    std::ranges::transform(table, to, [from](uint32_t at) { return from[at]; });
-  });
+  steps_.push_back(
+      [to, from = cells_.data(),
+       table = std::vector<uint32_t>(addresses.begin(), addresses.end())](const Call&) {
+        std::ranges::transform(table, to, [from](uint32_t at) { return from[at]; });
+      });
 }
 
 void Tape::map(int64_t out, int64_t count, Operation operation, std::span<const int64_t> operands) {
   require(!operands.empty());
-  const auto operand = [&](size_t i) { return cells(operands[std::min(i, operands.size() - 1)], count); };
+  const auto operand = [&](size_t i) {
+    return cells(operands[std::min(i, operands.size() - 1)], count);
+  };
   steps_.push_back([=, a = operand(0), b = operand(1), c = operand(2), to = cells(out, count)](
                        const Call&) { kernels().map(operation, a, b, c, to, count); });
 }

@@ -53,7 +53,8 @@ class Pool {
   [[noreturn]] void help() {
     for (uint64_t seen = 0;;) {
       const auto give_up = std::chrono::steady_clock::now() + kSpin;
-      while (round_ == seen && std::chrono::steady_clock::now() < give_up) std::this_thread::yield();
+      while (round_ == seen && std::chrono::steady_clock::now() < give_up)
+        std::this_thread::yield();
       {
         std::unique_lock lock(mutex_);
         wake_.wait(lock, [&] { return round_ != seen; });

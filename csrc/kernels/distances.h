@@ -36,8 +36,7 @@ PYRL_LOGIC void distances_to_rows(const float* query, RowAt row_at, int64_t widt
     const Four half =
         Four{low[0], low[1], low[2], low[3]} + Four{high[h], high[h + 1], high[h + 2], high[h + 3]};
     float sum = (half[0] + half[2]) + (half[1] + half[3]);
-    for (int64_t t = d; t < width; ++t)
-      sum += (key[r][t] - query[t]) * (key[r][t] - query[t]);
+    for (int64_t t = d; t < width; ++t) sum += (key[r][t] - query[t]) * (key[r][t] - query[t]);
     out[r] = sum;
   }
 }

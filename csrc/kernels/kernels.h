@@ -1,6 +1,6 @@
 // The loops that gain from SIMD. Each is written once and compiled for every instruction level.
-// Only `multiply`, `map` and `screen` fuse multiplications with additions; the rest give the same bits at every
-// level. Kernels check nothing and keep no state.
+// Only `multiply`, `map` and `screen` fuse multiplications with additions; the rest give the same
+// bits at every level. Kernels check nothing and keep no state.
 #pragma once
 
 #include "logic/adam.h"
@@ -43,8 +43,21 @@ struct Product {
 
 // Of operands a, b and c. A comparison gives 0 or 1, and kSelect is `a ? b : c`.
 enum class Operation : uint8_t {
-  kAdd, kSubtract, kMultiply, kDivide, kMinimum, kMaximum, kLess, kLessOrEqual, kEqual, kSelect,
-  kExp, kLog, kTanh, kPower, kTruncate,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kMinimum,
+  kMaximum,
+  kLess,
+  kLessOrEqual,
+  kEqual,
+  kSelect,
+  kExp,
+  kLog,
+  kTanh,
+  kPower,
+  kTruncate,
 };
 // `map` may read and write up to this many values past its count.
 constexpr int64_t kMapOverrun = 15;

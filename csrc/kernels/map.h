@@ -11,7 +11,8 @@ void map(Operation operation, const float* a, const float* b, const float* c, fl
          int64_t count) {
   const auto each_vector = [&](auto function) {
     for (int64_t i = 0; i < count; i += kLanes) {
-      const Lanes result = function(load_as<Lanes>(a + i), load_as<Lanes>(b + i), load_as<Lanes>(c + i));
+      const Lanes result =
+          function(load_as<Lanes>(a + i), load_as<Lanes>(b + i), load_as<Lanes>(c + i));
       __builtin_memcpy(out + i, &result, sizeof result);
     }
   };
@@ -21,7 +22,8 @@ void map(Operation operation, const float* a, const float* b, const float* c, fl
   const Lanes one = in_every_lane(1), zero{};
 #define PYRL_MAP(name, result) \
   case Operation::name:        \
-    return each_vector([&](Lanes x, [[maybe_unused]] Lanes y, [[maybe_unused]] Lanes z) { return result; })
+    return each_vector(        \
+        [&](Lanes x, [[maybe_unused]] Lanes y, [[maybe_unused]] Lanes z) { return result; })
   switch (operation) {
     PYRL_MAP(kAdd, x + y);
     PYRL_MAP(kSubtract, x - y);

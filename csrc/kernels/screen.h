@@ -58,14 +58,16 @@ int64_t screen_blocks(const Screen& given, int64_t first_block, int64_t blocks, 
   for (int64_t block = first_block; block < first_block + blocks; ++block) {
     const uint8_t* const codes = s.codes + block * block_bytes;
     const auto at = [&](int v, int64_t offset) {
-      return codes + v / kPerBlock * apart * block_bytes + offset + v % kPerBlock * PYRL_VECTOR_BYTES;
+      return codes + v / kPerBlock * apart * block_bytes + offset +
+             v % kPerBlock * PYRL_VECTOR_BYTES;
     };
     LaneBits dots[kVectors] = {};
     for (int64_t group = 0; group < s.groups; group += kGroupsPerSum) {
       LaneBits query[kGroupsPerSum];
       for (int g = 0; g < kGroupsPerSum; ++g)
         query[g] = LaneBits{} + load_as<int32_t>(s.query + 4 * (group + g));
-      const Shorts offsets = Shorts(LaneBits{} + load_as<int32_t>(s.offsets + group / kGroupsPerSum * 2));
+      const Shorts offsets =
+          Shorts(LaneBits{} + load_as<int32_t>(s.offsets + group / kGroupsPerSum * 2));
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         Shorts sums = offsets;
@@ -85,22 +87,27 @@ int64_t screen_blocks(const Screen& given, int64_t first_block, int64_t blocks, 
       const Lanes step = load_as<Lanes>(at(v, s.groups * 64));
       const Lanes norm = load_as<Lanes>(at(v, s.groups * 64 + 64));
       const Lanes cross = __builtin_convertvector(dots[v], Lanes) * step;
-      const Lanes apart_squared = multiply_add(cross, in_every_lane(-s.twice_query_step), norm + s.query_norm);
-      const Lanes reach = multiply_add(step, in_every_lane(s.error_per_step), in_every_lane(s.reach));
+      const Lanes apart_squared =
+          multiply_add(cross, in_every_lane(-s.twice_query_step), norm + s.query_norm);
+      const Lanes reach =
+          multiply_add(step, in_every_lane(s.error_per_step), in_every_lane(s.reach));
       // A NaN anywhere lets the key through.
       ruled_out |= uint64_t(lanes_set(apart_squared > reach * reach)) << (v * kLanes);
     }
     for (uint64_t kept = ~ruled_out; kept; kept &= kept - 1) {
       const int bit = __builtin_ctzll(kept);
-      survivors[found++] = uint32_t((block + bit / kBlockKeys * apart) * kBlockKeys + bit % kBlockKeys);
+      survivors[found++] =
+          uint32_t((block + bit / kBlockKeys * apart) * kBlockKeys + bit % kBlockKeys);
     }
   }
   return found;
 }
 
-int64_t screen(const Screen& s, int64_t first_block, int64_t blocks, int64_t apart, uint32_t* survivors) {
+int64_t screen(const Screen& s, int64_t first_block, int64_t blocks, int64_t apart,
+               uint32_t* survivors) {
   static_assert(kScreenStreams * kBlockKeys == 64);
-  return (s.from_memory ? screen_blocks<true> : screen_blocks<false>)(s, first_block, blocks, apart, survivors);
+  return (s.from_memory ? screen_blocks<true> : screen_blocks<false>)(s, first_block, blocks, apart,
+                                                                      survivors);
 }
 
 }  // namespace

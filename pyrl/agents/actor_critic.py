@@ -1,4 +1,4 @@
-"""What DDPG, TD3 and SAC share: a critic of actions in a bounded Box, and an actor that climbs it."""
+"""What DDPG, TD3 and SAC share: a critic of bounded actions, and an actor that climbs it."""
 
 import abc
 import math
@@ -55,7 +55,9 @@ class ActorCritic(TDAgent[ActorCriticConfigT]):
             "critic", self._values.shape, actions=size, members=self._critics
         )
         if not set(self.actor.parameters()).isdisjoint(self.critic.parameters()):
-            raise ValueError("critic: it shares weights with the actor, which would inflate its values")
+            raise ValueError(
+                "critic: it shares weights with the actor, which would inflate its values"
+            )
         self._critic_rate = config.critic_learning_rate or config.learning_rate
 
     def _best_action(self, obs: Any) -> Any:

@@ -61,7 +61,9 @@ class Agent(abc.ABC, Generic[ConfigT]):
         self._collector = Collector(envs)
         self._observed = schema.from_space("observation_space", self.observation_space)
         self._scaling = Scaling(config, self.observation_space)
-        builder = Builder(config, self.observation_space, self._own_modules, self.device, self._scaling)
+        builder = Builder(
+            config, self.observation_space, self._own_modules, self.device, self._scaling
+        )
         # Networks are made on the CPU, leaving torch's global generator as it was.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._new_seed())

@@ -64,7 +64,7 @@ class Builder:
         shared_encoder: bool = False,
         last_gain: float | None = None,
     ) -> Network:
-        """`actions` is the width of a critic's second input. `last_gain` asks for orthogonal weights."""
+        """`actions` is the width of a critic's second input. `last_gain` makes it orthogonal."""
         if name in self._own:
             if dueling or noisy:
                 raise ValueError(

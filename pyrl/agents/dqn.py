@@ -47,7 +47,9 @@ class DQN(TDAgent[DQNConfig]):
         self._actions = Choices(self.action_space, type(self).__name__)
         super()._build(builder)
         output = (self._actions.size, *self._values.shape)
-        self.network = builder.network("network", output, dueling=config.dueling, noisy=config.noisy)
+        self.network = builder.network(
+            "network", output, dueling=config.dueling, noisy=config.noisy
+        )
         self.target_network = self.network.frozen_copy()
         self._move_target = SoftUpdate(self.target_network, self.network)
         self.optimizer = Descent(config, [(self.network.parameters(), config.learning_rate)])
@@ -90,15 +92,21 @@ class DQN(TDAgent[DQNConfig]):
         best = values.of_action(next_estimates, next_q.max(1).indices)
         return values.target(batch.reward, batch.discount, best)
 
-    def _munchausen_target(self, batch: Transitions, action: Tensor, next_estimates: Tensor) -> Tensor:
-        """The policy's mixture of estimates plus its entropy has the mean tau * logsumexp(Q / tau)."""
+    def _munchausen_target(
+        self, batch: Transitions, action: Tensor, next_estimates: Tensor
+    ) -> Tensor:
+        """The policy's mixture, plus its entropy, has the mean tau * logsumexp(Q / tau)."""
         config, values, tau = self.config, self._values, self.config.munchausen_temperature
         log_policy = (self._q(self.target_network.forward(batch.obs)) / tau).log_softmax(1)
         taken = log_policy.gather(1, action.unsqueeze(1)).squeeze(1)
-        bonus = losses.munchausen_bonus(tau * taken, config.munchausen_alpha, config.munchausen_floor)
+        bonus = losses.munchausen_bonus(
+            tau * taken, config.munchausen_alpha, config.munchausen_floor
+        )
         next_policy = (values.mean(next_estimates) / tau).softmax(1)
         entropy = torch.special.entr(next_policy).sum(1)
-        mixture = (next_estimates * next_policy.view(*next_policy.shape, *[1] * len(values.shape))).sum(1)
+        mixture = (
+            next_estimates * next_policy.view(*next_policy.shape, *[1] * len(values.shape))
+        ).sum(1)
         reward = batch.reward + bonus + batch.discount * tau * entropy
         return values.target(reward, batch.discount, mixture)
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
-import torch
 from torch import nn
 
 from pyrl import losses
@@ -17,7 +16,6 @@ from pyrl.agents.exploration import EpsilonOptions, epsilon_greedy
 from pyrl.agents.off_policy import OffPolicyAgent
 from pyrl.nn import dnd
 from pyrl.replay import ReplayBuffer
-from pyrl.returns import n_step_returns
 from pyrl.training.actions import Choices
 from pyrl.training.checkpoint import Part
 from pyrl.training.collector import Step
@@ -75,7 +73,8 @@ class NEC(OffPolicyAgent[NECConfig]):
         self.optimizer = Descent(config, [(self.network.parameters(), config.learning_rate)])
         sizes = config.key_size, config.memory_size, config.neighbours
         self._tables = [
-            dnd.DND(*sizes, config.kernel_delta, config.memory_alpha) for _ in range(self._actions.size)
+            dnd.DND(*sizes, config.kernel_delta, config.memory_alpha)
+            for _ in range(self._actions.size)
         ]
         self.memory = nn.ModuleList(self._tables).to(self.device)
         extras = {"key": (config.key_size, np.float32), "value": ((), np.float32)}
@@ -116,7 +115,9 @@ class NEC(OffPolicyAgent[NECConfig]):
             raise diverged("a key or a value", self.steps)
         epsilon = 1.0 if self.steps < config.first_update() else config.epsilon(progress)
         greedy = partial(np.argmax, axis=1)
-        index = epsilon_greedy(greedy, q, epsilon, config.num_envs, self._actions.size, self._random)
+        index = epsilon_greedy(
+            greedy, q, epsilon, config.num_envs, self._actions.size, self._random
+        )
         self._chosen = index, key, q.max(1)
         return self._actions.to_env(index)
 
@@ -129,15 +130,13 @@ class NEC(OffPolicyAgent[NECConfig]):
 
     def _returns(self, segment: Segment) -> Any:
         """Each window bootstraps from max Q as it was when the step after it was taken."""
-        config, shape = self.config, self._recent.shape
+        config = self.config
         next_value = np.roll(segment.extras["value"], -config.num_envs)
         if (cut := segment.truncated & ~segment.terminated).any():
             keys = self.network.to_act(self._scaling.observation(rows_of(segment.next_obs, cut)))
             next_value[cut] = dnd.look_up(self._tables, keys, count_as_use=False).max(1)
-        columns = self._scaling.rewards(segment.reward), next_value, segment.terminated, segment.truncated
-        return n_step_returns(
-            *[column.reshape(shape) for column in columns], n_step=config.n_step, gamma=config.gamma
-        ).ravel()
+        segment = segment._replace(reward=self._scaling.rewards(segment.reward))
+        return self._recent.n_step_returns(segment, next_value, config.n_step, config.gamma)
 
     def _write(self, segment: Segment) -> None:
         shape = self.config.rollout_steps, self.config.num_envs
@@ -151,7 +150,9 @@ class NEC(OffPolicyAgent[NECConfig]):
                 own &= segment.counted[ready]
             if own.any():
                 table.write(keys[own], returns[own], ids[own])
-        self.buffer.extend(*map_fields(lambda field: field.reshape(*shape, *field.shape[1:]), steps))
+        self.buffer.extend(
+            *map_fields(lambda field: field.reshape(*shape, *field.shape[1:]), steps)
+        )
 
     def replay(self, progress: float) -> Any:
         config = self.config

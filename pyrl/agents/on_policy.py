@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from torch import Tensor
 
@@ -18,7 +17,6 @@ from pyrl.agents.builder import Builder
 from pyrl.nn import policies
 from pyrl.nn.networks import BuiltIn, Network
 from pyrl.replay import ReplayBuffer
-from pyrl.returns import gae
 from pyrl.training import on_policy
 from pyrl.training.actions import Choices, Controls
 from pyrl.training.checkpoint import Part
@@ -126,14 +124,11 @@ class OnPolicyAgent(Agent[OnPolicyConfigT]):
         return self._actions.to_env(drawn), drawn
 
     def update(self, segment: Segment, progress: float) -> list[Any]:
-        config, shape, rows = self.config, self._rollout.shape, len(segment.reward)
+        config, rows = self.config, len(segment.reward)
         value = outputs_for(self.critic, segment.obs, rows)
         next_value = outputs_for(self.critic, segment.next_obs, rows)
-        columns = segment.reward, value, next_value, segment.terminated, segment.truncated
-        advantage, value_target = gae(
-            *[column.reshape(shape) for column in columns], gamma=config.gamma, lam=config.gae_lambda
-        )
-        lessons = Lessons(segment.obs, segment.action, advantage.ravel(), value_target.ravel())
+        targets = self._rollout.gae(segment, value, next_value, config.gamma, config.gae_lambda)
+        lessons = Lessons(segment.obs, segment.action, *targets)
         if segment.counted is not None:
             lessons = Lessons(*rows_of(lessons, segment.counted))
         advantage = lessons.advantage

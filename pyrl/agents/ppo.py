@@ -28,7 +28,7 @@ class PPOConfig(OnPolicyConfig):
 
 
 class PPO(OnPolicyAgent[PPOConfig]):
-    """Several passes over each rollout. Options are `PPOConfig`'s fields, and modules as `A2C`'s."""
+    """Several passes over each rollout. Options are `PPOConfig`'s, and modules as `A2C`'s."""
 
     config_class = PPOConfig
 
@@ -41,7 +41,9 @@ class PPO(OnPolicyAgent[PPOConfig]):
 
     def _learn_from(self, lessons: Lessons, progress: float) -> list[Any]:
         config, deliver, rows = self.config, self._deliver, len(lessons.advantage)
-        clip = np.array(config.clip_range * linear(1, config.clip_range_floor, progress), np.float32)
+        clip = np.array(
+            config.clip_range * linear(1, config.clip_range_floor, progress), np.float32
+        )
         # The policy has not changed since it acted, so its probabilities can wait until now.
         with torch.no_grad():
             acted = deliver(outputs_for(self.actor, lessons.obs, rows))

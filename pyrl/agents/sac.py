@@ -44,7 +44,7 @@ class SAC(ActorCritic[SACConfig]):
         config, size = self.config, self._actions.size
         self._policy = SquashedGaussian(size)
         self._target_entropy = -size if config.target_entropy is None else config.target_entropy
-        start = torch.tensor(math.log(config.temperature), device=self.device)
+        start = torch.tensor(math.log(config.temperature), dtype=torch.float32, device=self.device)
         self.log_temperature = nn.Parameter(start)
         actor_side = [*self.actor.parameters(), self.log_temperature]
         self.actor_optimizer = Descent(config, [(actor_side, config.learning_rate)])
@@ -66,7 +66,9 @@ class SAC(ActorCritic[SACConfig]):
     def _explore_with_actor(self, out: Any) -> Any:
         return self._policy.draw(out, self._random)
 
-    def _soft_target(self, critic: Network, obs: Any, reward: Any, discount: Tensor, noise: Tensor) -> Tensor:
+    def _soft_target(
+        self, critic: Network, obs: Any, reward: Any, discount: Tensor, noise: Tensor
+    ) -> Tensor:
         """reward + discount * (min Q - temperature * ln pi), at an action of the current policy.
 
         The entropy joins the reward, and so shifts a categorical critic's atoms.
@@ -83,8 +85,12 @@ class SAC(ActorCritic[SACConfig]):
         taken, reward = self._actions.from_env(batch.action), batch.reward
         with torch.no_grad():
             if config.munchausen:
-                scaled = self.log_temperature.exp() * self._policy.log_prob(self.actor(batch.obs), taken)
-                reward = reward + losses.munchausen_bonus(scaled, config.munchausen_alpha, config.munchausen_floor)
+                scaled = self.log_temperature.exp() * self._policy.log_prob(
+                    self.actor(batch.obs), taken
+                )
+                reward = reward + losses.munchausen_bonus(
+                    scaled, config.munchausen_alpha, config.munchausen_floor
+                )
             target = self._target(batch, reward, noise)
         return self._td_loss(self.critic.to_train(batch.obs, taken), target, batch.weight)
 

@@ -47,5 +47,7 @@ class SACv1(SAC):
 
     def _step_critic(self, batch: Transitions, progress: float) -> None:
         self.critic_optimizer.descend(progress)
-        self._value_gradient(self._value_loss, self._normal(len(batch.reward)), batch.obs, batch.weight)
+        self._value_gradient(
+            self._value_loss, self._normal(len(batch.reward)), batch.obs, batch.weight
+        )
         self.value_optimizer.descend(progress, self._if_due(self._move_target), self.config.tau)

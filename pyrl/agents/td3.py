@@ -49,7 +49,9 @@ class TD3(ActorCritic[TD3Config]):
 
     def _parts(self) -> dict[str, Part]:
         networks = ("actor", "critic", "target_actor", "target_critic")
-        return {name: getattr(self, name) for name in (*networks, "actor_optimizer", "critic_optimizer")}
+        return {
+            name: getattr(self, name) for name in (*networks, "actor_optimizer", "critic_optimizer")
+        }
 
     def _explore_with_actor(self, out: Any) -> Any:
         return np.tanh(out) + self.config.exploration_noise * self._normal(len(out))
@@ -57,7 +59,9 @@ class TD3(ActorCritic[TD3Config]):
     def _critic_loss(self, noise: Tensor, *fields: Any) -> tuple[Tensor, Tensor | None]:
         batch, config = Transitions(*fields), self.config
         with torch.no_grad():
-            smoothing = (config.target_noise * noise).clamp(-config.target_noise_clip, config.target_noise_clip)
+            smoothing = (config.target_noise * noise).clamp(
+                -config.target_noise_clip, config.target_noise_clip
+            )
             action = (self.target_actor(batch.next_obs).tanh() + smoothing).clamp(-1, 1)
             lowest = self._lowest_estimate(self.target_critic(batch.next_obs, action))
             target = self._values.target(batch.reward, batch.discount, lowest)
@@ -68,10 +72,13 @@ class TD3(ActorCritic[TD3Config]):
         out = self.critic.to_judge(obs, self.actor.to_train(obs).tanh(), first_only=True)
         return -self._values.mean(self._values.estimate(out)).mean(), None
 
-    def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
-        config = self.config
+    def _update_critic(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
         result = self._critic_gradient(self._critic_loss, self._normal(len(batch.reward)), *batch)
-        self.critic_optimizer.descend(progress, self._if_due(self._move_critic), config.tau)
+        self.critic_optimizer.descend(progress, self._if_due(self._move_critic), self.config.tau)
+        return result
+
+    def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
+        config, result = self.config, self._update_critic(batch, progress)
         move_actor = self._if_due(self._move_actor)
         if self.updates % config.actor_every == 0:
             self._actor_gradient(self._actor_loss, batch.obs)

@@ -101,7 +101,8 @@ class TDAgent(OffPolicyAgent[TDConfigT]):
             buffer.beta = linear(self.config.priority_beta, 1.0, progress)
         batch = buffer.sample(self.config.batch_size)
         self.updates += 1
-        loss, error = self.update(self._scaling.batch(Transitions(*batch[:5], batch.weight)), progress)
+        transitions = Transitions._make((*batch[:5], batch.weight))
+        loss, error = self.update(self._scaling.batch(transitions), progress)
         if self._has_priorities:
             try:
                 buffer.update_priorities(batch.id, error)

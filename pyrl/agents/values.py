@@ -99,7 +99,9 @@ class Categorical(Scalar):
     def __init__(self, config: ValueOptions, device: torch.device) -> None:
         self.shape = (config.atoms,)
         self._bounds = config.support()
-        self._atoms = torch.linspace(*self._bounds, config.atoms, device=device)
+        self._atoms = torch.linspace(
+            *self._bounds, config.atoms, dtype=torch.float32, device=device
+        )
         self._atom_array = self._atoms.numpy(force=True)
 
     def estimate(self, out: Tensor) -> Tensor:

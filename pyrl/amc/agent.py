@@ -1,6 +1,7 @@
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from pyrl.agents.ddpg import DDPG
 from pyrl.agents.temporal_difference import Transitions
@@ -9,6 +10,7 @@ from pyrl.training.collector import Step
 
 _FIRST_NOISE, _NOISE_DECAY, _BASELINE_RATE = 0.5, 0.95, 0.5
 _PAPERS_WARM_UP = 100
+_CRITICS_HEAD_START = 300
 
 
 class WidthAgent(DDPG):
@@ -54,8 +56,24 @@ class WidthAgent(DDPG):
                 self._score_spread = float(np.std(scores)) or 1.0
 
     def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
-        """Rewards are in units of the warm-up's spread, so the scale of `evaluate` has no effect."""
+        """Rewards are in units of the warm-up's spread, so a score's scale has no effect."""
         mean = float(batch.reward.mean())
-        self._baseline = mean if self._baseline is None else self._baseline + _BASELINE_RATE * (mean - self._baseline)
+        self._baseline = (
+            mean
+            if self._baseline is None
+            else self._baseline + _BASELINE_RATE * (mean - self._baseline)
+        )
         reward = (batch.reward - self._baseline) / self._score_spread
-        return super().update(batch._replace(reward=reward), progress)
+        step = super().update if self.updates > _CRITICS_HEAD_START else self._update_critic
+        return step(batch._replace(reward=reward), progress)
+
+    def replay(self, progress: float) -> Any:
+        """The critic fits the warm-up first, or the actor would follow its random start."""
+        while self.updates < _CRITICS_HEAD_START:
+            super().replay(progress)
+        return super().replay(progress)
+
+    def _actor_loss(self, obs: Any) -> tuple[Tensor, None]:
+        """An actor that saturates its tanh never comes back, so large outputs are penalised."""
+        raw = self.actor.to_train(obs)
+        return super()._actor_loss(obs)[0] + (raw * raw).mean(), None

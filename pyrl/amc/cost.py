@@ -26,12 +26,13 @@ class Layer:
 def count_macs(model: nn.Module, example: Tensor) -> int:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model(example)
-    return counter.get_total_flops() // 2
+    return int(counter.get_total_flops()) // 2
 
 
 def layers_that_run(model: nn.Module, example: Tensor) -> dict[str, Layer]:
     """In their order."""
-    names, found = {module: name for name, module in model.named_modules()}, {}
+    names = {module: name for name, module in model.named_modules()}
+    found: dict[str, Layer] = {}
 
     def note(module: Any, inputs: tuple[Tensor, ...], out: Tensor) -> None:
         size = () if isinstance(module, nn.Linear) else tuple(inputs[0].shape[2:])
@@ -55,7 +56,12 @@ class Cost:
         rows = {name: row for row, name in enumerate(ran)}
         shapes = [layer.module.weight.shape for layer in ran.values()]
         self._sides = np.array([(shape[1], shape[0]) for shape in shapes])
-        self._units = np.array([layer.positions * shape[2:].numel() for layer, shape in zip(ran.values(), shapes, strict=True)])
+        self._units = np.array(
+            [
+                layer.positions * shape[2:].numel()
+                for layer, shape in zip(ran.values(), shapes, strict=True)
+            ]
+        )
         # For each group: [width, layer, side] -> the channels that the side has lost.
         self._lost = [np.zeros((group.width + 1, len(rows), 2), np.int32) for group in groups]
         for lost, group in zip(self._lost, groups, strict=True):
@@ -67,5 +73,7 @@ class Cost:
         self._fixed = total - int(self._units @ self._sides.prod(1))
 
     def __call__(self, widths: Sequence[int]) -> int:
-        sides = self._sides - sum(lost[width] for lost, width in zip(self._lost, widths, strict=True))
+        sides = self._sides - sum(
+            lost[width] for lost, width in zip(self._lost, widths, strict=True)
+        )
         return self._fixed + int(self._units @ sides.prod(1))

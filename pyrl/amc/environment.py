@@ -56,14 +56,18 @@ class PruningEnv(gym.Env[Any, Any]):
             shape = max(getattr(module, "stride", [1])), max(getattr(module, "kernel_size", [1]))
             without = [0 if other == index else full for other, full in enumerate(self._full)]
             touched = task.cost.total - task.cost(without)
-            rows.append((index, group.width, module.weight.shape[1], height, width, *shape, touched))
+            rows.append(
+                (index, group.width, module.weight.shape[1], height, width, *shape, touched)
+            )
         table = np.array(rows, float)
         self._descriptions = (table - table.min(0)) / np.maximum(np.ptp(table, axis=0), 1)
 
     def _observation(self) -> Any:
         cost, done = self.task.cost, len(self._widths)
         now = cost(self._widths + self._full[done:])
-        ahead = now - cost((self._widths + self._full[done:])[: done + 1] + [0] * (len(self._full) - done - 1))
+        ahead = now - cost(
+            (self._widths + self._full[done:])[: done + 1] + [0] * (len(self._full) - done - 1)
+        )
         kept = self._widths[-1] / self._full[done - 1] if done else 1
         description = self._descriptions[min(done, len(self._full) - 1)]
         return np.array([*description, 1 - now / cost.total, ahead / cost.total, kept], np.float32)

@@ -12,7 +12,7 @@ CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 # For each layer's name, the input and output channels that stay. None keeps them all.
-Kept = Mapping[str, tuple[Tensor | None, Tensor | None]]
+Kept = Mapping[str, tuple[Tensor | None, ...]]
 
 
 def mixes_channels(layer: Any) -> bool:
@@ -20,7 +20,10 @@ def mixes_channels(layer: Any) -> bool:
 
 
 def _is_depthwise(layer: Any) -> bool:
-    return isinstance(layer, CONVOLUTIONS) and 1 < layer.groups == layer.in_channels == layer.out_channels
+    return (
+        isinstance(layer, CONVOLUTIONS)
+        and 1 < layer.groups == layer.in_channels == layer.out_channels
+    )
 
 
 def has_cost(layer: Any) -> bool:
@@ -31,12 +34,17 @@ def can_be_cut(layer: Any) -> bool:
     """Not if its weight is computed, as by weight normalisation."""
     known = has_cost(layer) or isinstance(layer, (*_BATCH_NORMS, nn.PReLU))
     weight = getattr(layer, "weight", None)
-    return known and not parametrize.is_parametrized(layer) and isinstance(weight, nn.Parameter | None)
+    return (
+        known and not parametrize.is_parametrized(layer) and isinstance(weight, nn.Parameter | None)
+    )
 
 
 def _cut(layer: Any, inputs: Tensor | None, outputs: Tensor | None) -> None:
     depthwise = _is_depthwise(layer)
-    for name, tensor in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
+    for name, tensor in [
+        *layer.named_parameters(recurse=False),
+        *layer.named_buffers(recurse=False),
+    ]:
         values = tensor.detach()
         if outputs is not None and values.ndim:
             values = values[outputs.to(values.device)]
@@ -46,12 +54,15 @@ def _cut(layer: Any, inputs: Tensor | None, outputs: Tensor | None) -> None:
             values = values.contiguous(memory_format=torch.channels_last)
         is_parameter = isinstance(tensor, nn.Parameter)
         setattr(layer, name, nn.Parameter(values, tensor.requires_grad) if is_parameter else values)
-    sizes = {("in_features", "in_channels"): outputs if depthwise else inputs}
-    sizes["out_features", "out_channels", "num_features", "num_parameters", *["groups"] * depthwise] = outputs  # type: ignore[index]
-    for names, kept in sizes.items():
-        for name in names:
-            if kept is not None and hasattr(layer, name):
-                setattr(layer, name, len(kept))
+    sizes = dict.fromkeys(
+        ("out_features", "out_channels", "num_features", "num_parameters"), outputs
+    )
+    sizes |= {"in_features": inputs, "in_channels": inputs}
+    if depthwise:
+        sizes |= {"in_channels": outputs, "groups": outputs}
+    for name, kept in sizes.items():
+        if kept is not None and hasattr(layer, name):
+            setattr(layer, name, len(kept))
 
 
 def cut_copy(model: nn.Module, kept: Kept) -> nn.Module:

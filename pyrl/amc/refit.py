@@ -20,7 +20,9 @@ def _patches(layer: Any, x: Tensor, count: int, random: torch.Generator) -> Tens
     else:
         mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
         windows = functional.pad(x, layer._reversed_padding_repeated_twice, mode)
-        for axis, (size, stride, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+        for axis, (size, stride, gap) in enumerate(
+            zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
+        ):
             windows = windows.unfold(2 + axis, (size - 1) * gap + 1, stride)[..., ::gap]
         windows = windows.movedim(1, x.ndim - 1)
         places = windows.shape[: x.ndim - 1]
@@ -48,7 +50,12 @@ class _Inputs:
         stays = torch.zeros(old.shape[1:], dtype=torch.bool, device=old.device)
         stays[inputs.to(old.device)] = True
         stays = stays.flatten()
-        lost = (old if outputs is None else old[outputs.to(old.device)]).flatten(1)[:, ~stays].double().T
+        lost = (
+            (old if outputs is None else old[outputs.to(old.device)])
+            .flatten(1)[:, ~stays]
+            .double()
+            .T
+        )
         if self._is_gram:
             rows = matrix[stays]
             change = self._solve(rows[:, stays], rows[:, ~stays] @ lost)
@@ -82,7 +89,11 @@ class Refit:
         for hook in hooks:
             hook.remove()
         modules = dict(model.named_modules())
-        self._inputs = {name: _Inputs(layer, torch.cat(seen.pop(layer))) for name, layer in modules.items() if layer in seen}
+        self._inputs = {
+            name: _Inputs(layer, torch.cat(seen.pop(layer)))
+            for name, layer in modules.items()
+            if layer in seen
+        }
 
     def __call__(self, smaller: nn.Module, kept: Any) -> None:
         for name, (inputs, outputs) in kept.items():

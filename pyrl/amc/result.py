@@ -36,7 +36,9 @@ class Result:
 
     def plot(self, path: _archive.FilePath | None = None) -> Any:
         """A Matplotlib figure of the kept widths, saved at `path` if that is given."""
-        figure = import_extra("matplotlib.figure", "plot").Figure((max(5, len(self.widths) / 3), 4), layout="constrained")
+        figure = import_extra("matplotlib.figure", "plot").Figure(
+            (max(5, len(self.widths) / 3), 4), layout="constrained"
+        )
         axes = figure.add_subplot(ylabel="channels", title=f"{self.macs_ratio:.1%} of the cost")
         places = range(len(self.widths))
         axes.bar(places, self.original_widths.values(), color="lightgrey", label="original")
@@ -60,7 +62,9 @@ def load(path: _archive.FilePath, model: nn.Module) -> nn.Module:
                 for name, sizes in reader.header["layers"].items()
             }
             smaller = layers.cut_copy(model, kept)
-            smaller.load_state_dict({name.removeprefix("model/"): each for name, each in weights.items()})
+            smaller.load_state_dict(
+                {name.removeprefix("model/"): each for name, each in weights.items()}
+            )
         except (AttributeError, IndexError, RuntimeError) as error:
             raise ValueError(f"model: it is not the network that was pruned: {error}") from error
     return smaller.eval()

@@ -26,7 +26,10 @@ def _best(env: PruningEnv) -> Result:
         dict(zip(names, widths, strict=True)),
         {group.name: group.width for group in task.groups},
         tuple(score for _, score in env.history),
-        {name: [None if side is None else len(side) for side in sides] for name, sides in task.kept(widths).items()},
+        {
+            name: [None if side is None else len(side) for side in sides]
+            for name, sides in task.kept(widths).items()
+        },
     )
 
 
@@ -62,7 +65,9 @@ def search(
         floor: The least fraction of a group's channels that stays.
     """
     episodes = _checks.whole("episodes", episodes, most=10**6)
-    env = PruningEnv(model, calibration_inputs, evaluate, macs, multiple=multiple, floor=floor, seed=seed)
+    env = PruningEnv(
+        model, calibration_inputs, evaluate, macs, multiple=multiple, floor=floor, seed=seed
+    )
     agent = WidthAgent(env, episodes, seed)
     return _play(env, lambda: agent.learn(len(env.task.groups)), episodes, progress)
 
@@ -92,7 +97,11 @@ def random_search(
 
 
 def uniform(
-    model: nn.Module, calibration_inputs: Tensor, evaluate: Evaluate, macs: float = 0.5, **options: Any
+    model: nn.Module,
+    calibration_inputs: Tensor,
+    evaluate: Evaluate,
+    macs: float = 0.5,
+    **options: Any,
 ) -> Result:
     """Keeps the same fraction of every group: the largest that fits."""
     env = PruningEnv(model, calibration_inputs, evaluate, macs, **options)

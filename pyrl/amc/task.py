@@ -21,7 +21,9 @@ class Task:
         macs = _checks.positive("macs", macs, most=1)
         multiple, floor = _checks.whole("multiple", multiple), _checks.fraction("floor", floor)
         if not isinstance(model, nn.Module) or next(model.parameters(), None) is None:
-            raise TypeError(f"model: expected a torch.nn.Module with weights, got {type(model).__name__}")
+            raise TypeError(
+                f"model: expected a torch.nn.Module with weights, got {type(model).__name__}"
+            )
         if not isinstance(inputs, Tensor) or inputs.ndim < 2 or not len(inputs):
             raise TypeError("calibration_inputs: expected a tensor that is a batch of real inputs")
         self.model = copy.deepcopy(model).eval()
@@ -39,7 +41,9 @@ class Task:
         """Each group's allowed widths, rising. Its full width is allowed whatever the multiple."""
         for group in self.groups:
             least = max(group.least_width(), math.ceil(floor * group.width - 1e-9))
-            self.choices.append([*range(-(-least // multiple) * multiple, group.width, multiple), group.width])
+            self.choices.append(
+                [*range(-(-least // multiple) * multiple, group.width, multiple), group.width]
+            )
         if (cheapest := self.cost(self.completed([]))) > self.budget:
             raise ValueError(
                 f"macs: the narrowest network costs {cheapest / self.cost.total:.4f} of the "
@@ -59,7 +63,9 @@ class Task:
     def next_width(self, widths: Sequence[int], fraction: float) -> int:
         """Rounded first and capped last, so that the budget holds."""
         choices = self.choices[len(widths)]
-        fitting = bisect.bisect(choices, self.budget, key=lambda w: self.cost(self.completed([*widths, w])))
+        fitting = bisect.bisect(
+            choices, self.budget, key=lambda w: self.cost(self.completed([*widths, w]))
+        )
         return min(self.nearest(len(widths), fraction), choices[fitting - 1])
 
     def kept(self, widths: Sequence[int]) -> layers.Kept:

@@ -40,11 +40,15 @@ def _record(agent: Agent[Any], path: Path, seed: int) -> None:
 
 
 def main(words: list[str]) -> None:
-    parser = argparse.ArgumentParser("pyrl eval", description="Play a trained agent's best actions.")
+    parser = argparse.ArgumentParser(
+        "pyrl eval", description="Play a trained agent's best actions."
+    )
     parser.add_argument("path", metavar="DIR", type=Path, help="a run folder or a checkpoint")
     parser.add_argument("--episodes", "--eval-episodes", metavar="N", default=20, help="[20]")
     parser.add_argument("--seed", metavar="S", type=int, help="[the run's own evaluation seed]")
-    parser.add_argument("--video", action="store_true", help="record an episode beside the checkpoint")
+    parser.add_argument(
+        "--video", action="store_true", help="record an episode beside the checkpoint"
+    )
     parser.add_argument("--env", help="another id with the same spaces")
     parser.add_argument("--device", default="cpu")
     flags = parser.parse_args(words)

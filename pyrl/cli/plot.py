@@ -26,7 +26,11 @@ def _runs(paths: list[Path]) -> list[Path]:
 def _curve(run: Path, metric: str) -> Any:
     """Steps, values, and each value's weight in a mean."""
     weight = "episodes" if metric in ("return_mean", "length_mean") else None
-    rows = [(row["steps"], row[metric], row.get(weight or "", 1)) for row in read_metrics(run) if row.get(metric)]
+    rows = [
+        (row["steps"], row[metric], row.get(weight or "", 1))
+        for row in read_metrics(run)
+        if row.get(metric)
+    ]
     return np.array(rows, float).reshape(-1, 3).T
 
 
@@ -54,7 +58,9 @@ def _draw(axes: Any, groups: list[tuple[dict[str, Any], list[Any]]]) -> None:
     for settings, curves in groups:
         end = min(curve[0, -1] for curve in curves)
         grid = np.linspace(min(end, max(curve[0, 0] for curve in curves)), end, _POINTS)
-        low, middle, high = np.percentile([_on_grid(curve, grid) for curve in curves], [0, 50, 100], 0)
+        low, middle, high = np.percentile(
+            [_on_grid(curve, grid) for curve in curves], [0, 50, 100], 0
+        )
         label = f"{_label(settings, [each for each, _ in groups])} ({len(curves)})"
         (line,) = axes.plot(grid, middle, label=label, marker="o" if grid[0] == end else None)
         axes.fill_between(grid, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
@@ -67,17 +73,24 @@ def plot(paths: list[Path], out: Path, metric: str = "return_mean") -> None:
     panels: dict[str, dict[str, tuple[dict[str, Any], list[Any]]]] = defaultdict(dict)
     for run in _runs(paths):
         if (curve := _curve(run, metric)).size:
-            settings = {k: v for k, v in read_config_file(run / CONFIG).items() if k not in _NO_EFFECT}
+            settings = {
+                k: v for k, v in read_config_file(run / CONFIG).items() if k not in _NO_EFFECT
+            }
             groups = panels[str(settings.get("env"))]
             groups.setdefault(repr(sorted(settings.items())), (settings, []))[1].append(curve)
     if not panels:
         raise ValueError(f"these runs have logged no {metric}")
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
-    figure = import_extra("matplotlib.figure", "plot").Figure((6 * columns, 3.6 * rows), layout="constrained")
+    figure = import_extra("matplotlib.figure", "plot").Figure(
+        (6 * columns, 3.6 * rows), layout="constrained"
+    )
     for number, (env, groups) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number, xlabel="steps", ylabel=metric)
-        axes.set_prop_cycle(color=import_extra("matplotlib", "plot").color_sequences["tab10"] * 2, linestyle=["-"] * 10 + ["--"] * 10)
+        axes.set_prop_cycle(
+            color=import_extra("matplotlib", "plot").color_sequences["tab10"] * 2,
+            linestyle=["-"] * 10 + ["--"] * 10,
+        )
         axes.set_title(env, parse_math=False)
         _draw(axes, list(groups.values()))
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -86,10 +99,15 @@ def plot(paths: list[Path], out: Path, metric: str = "return_mean") -> None:
 
 def main(words: list[str]) -> None:
     parser = argparse.ArgumentParser(
-        "pyrl plot", description="Learning curves: the median over seeds, in a band from least to most."
+        "pyrl plot",
+        description="Learning curves: the median over seeds, in a band from least to most.",
     )
-    parser.add_argument("paths", metavar="DIR", nargs="+", type=Path, help="runs, or folders of them")
-    parser.add_argument("--out", metavar="FILE", type=Path, default="curves.png", help="[curves.png]")
+    parser.add_argument(
+        "paths", metavar="DIR", nargs="+", type=Path, help="runs, or folders of them"
+    )
+    parser.add_argument(
+        "--out", metavar="FILE", type=Path, default="curves.png", help="[curves.png]"
+    )
     parser.add_argument("--metric", choices=COLUMNS[1:], default="return_mean")
     flags = parser.parse_args(words)
     plot(flags.paths, flags.out.expanduser(), flags.metric)

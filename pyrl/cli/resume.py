@@ -37,6 +37,8 @@ def main(words: list[str]) -> None:
             agent = agent_class(algorithm)(env, **options)
         with contextlib.closing(agent):
             if run.steps < agent.steps and "steps" in flags:
-                raise ValueError(f"steps: it is the run's whole length, and {agent.steps:,} are done")
+                raise ValueError(
+                    f"steps: it is the run's whole length, and {agent.steps:,} are done"
+                )
             print(f"{type(agent).__name__} on {env}, from step {agent.steps:,} of {run.steps:,}")
             finish(agent, run, folder)

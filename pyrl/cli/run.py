@@ -16,7 +16,7 @@ from pyrl._extras import import_extra
 from pyrl.agents.base import Agent
 from pyrl.training.monitor import Report
 from pyrl.training.options import Options, option
-from pyrl.training.run_folder import RunFolder
+from pyrl.training.run_folder import RESULT, RunFolder
 
 _CHECKPOINT_SECONDS = 60
 
@@ -68,7 +68,10 @@ def _terminating_like_ctrl_c() -> Iterator[None]:
         signal.getsignal(signal.SIGINT)(signal.SIGINT, None)  # type: ignore[misc, operator]
 
     # A shell starts a background job with SIGINT ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler), signal.signal(signal.SIGTERM, interrupt)
+    before = (
+        signal.signal(signal.SIGINT, signal.default_int_handler),
+        signal.signal(signal.SIGTERM, interrupt),
+    )
     try:
         yield
     finally:
@@ -81,6 +84,7 @@ def _learn(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> float:
     seconds = folder.go_back_to(agent.steps)
     if agent.steps >= run.steps:
         return seconds
+    (folder.path / RESULT).unlink(missing_ok=True)  # an extended run is unfinished again
     bar = progress.Progress(
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
@@ -107,7 +111,9 @@ def _learn(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> float:
         if run.tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            board = stack.enter_context(SummaryWriter(folder.path / "tensorboard", purge_step=agent.steps + 1))
+            board = stack.enter_context(
+                SummaryWriter(folder.path / "tensorboard", purge_step=agent.steps + 1)
+            )
         try:
             with bar:
                 agent.learn(

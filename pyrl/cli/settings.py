@@ -9,7 +9,9 @@ from typing import Any
 from pyrl.training.options import Options, widths
 
 
-def add_option_flags(parser: argparse.ArgumentParser, config_class: type[Options], title: str) -> None:
+def add_option_flags(
+    parser: argparse.ArgumentParser, config_class: type[Options], title: str
+) -> None:
     """One flag for each field. Values stay text; the config's own checks read them."""
     group = parser.add_argument_group(title)
     for field in dataclasses.fields(config_class):

@@ -1,5 +1,6 @@
 import argparse
 import contextlib
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def _parse(words: list[str]) -> dict[str, Any]:
     parser.add_argument("--config", metavar="FILE.toml", type=Path, help="flags override it")
     parser.add_argument("--no-preset", action="store_true", help="ignore the tuned settings")
     add_option_flags(parser, RunOptions, "the run's options")
-    values = {after for flag, after in zip(words, words[1:], strict=False) if flag in ("--out", "--config")}
+    values = {after for flag, after in itertools.pairwise(words) if flag in ("--out", "--config")}
     named = [word for word in words if _algorithm(word) in ALGORITHMS]
     if named := sorted(named, key=values.__contains__):
         add_option_flags(parser, agent_class(named[0]).config_class, "the agent's options")
@@ -39,7 +40,9 @@ def main(words: list[str]) -> None:
     flags = _parse(words)
     algorithm, env_id = flags.pop("algorithm"), registered_id(flags.pop("env"))
     out = flags.pop("out", None)
-    preset = None if flags.pop("no_preset", False) else presets.find(algorithm, env_id, family(env_id))
+    preset = (
+        None if flags.pop("no_preset", False) else presets.find(algorithm, env_id, family(env_id))
+    )
     from_file = read_config_file(flags.pop("config")) if "config" in flags else {}
     # A run's own config.toml names both; it can be reused on another environment.
     _checks.choice(

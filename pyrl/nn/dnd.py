@@ -21,7 +21,9 @@ class _Gradient(NamedTuple):
     rows: Tensor
 
 
-def _keep_gradient(kept: list[_Gradient], table: str, read_at: int, slots: Tensor, rows: Any) -> None:
+def _keep_gradient(
+    kept: list[_Gradient], table: str, read_at: int, slots: Tensor, rows: Any
+) -> None:
     kept.append(_Gradient(table, read_at, slots, rows.grad.flatten(0, 1)))
     rows.grad = None
 
@@ -66,7 +68,9 @@ class DND(nn.Module):
     @property
     def nbytes(self) -> int:
         """The memory taken so far by the tables and the search's codes."""
-        return sum(table.untyped_storage().nbytes() for table in self.buffers()) + self._index.nbytes
+        return (
+            sum(table.untyped_storage().nbytes() for table in self.buffers()) + self._index.nbytes
+        )
 
     def extra_repr(self) -> str:
         return f"key_dim={self.key_dim}, capacity={self.capacity}, k={self.k}, size={len(self)}"
@@ -91,7 +95,11 @@ class DND(nn.Module):
             nothing = queries.new_empty((len(queries), 0))
             return nothing, nothing.long()
         ((distance, slots),) = nearest([self._table_for(queries)])
-        return (distance, slots) if isinstance(slots, Tensor) else (from_numpy(distance), from_numpy(slots))
+        return (
+            (distance, slots)
+            if isinstance(slots, Tensor)
+            else (from_numpy(distance), from_numpy(slots))
+        )
 
     def _table_for(self, queries: Any) -> tuple[Tensor, Index, Any, int]:
         keys = self.keys
@@ -110,7 +118,9 @@ class DND(nn.Module):
             self.used_at.index_fill_(0, slots.view(-1), self._clock)
             if torch.is_grad_enabled():
                 for table, rows in (("keys", keys), ("values", values)):
-                    keep = functools.partial(_keep_gradient, self._gradients, table, self._clock, slots.view(-1))
+                    keep = functools.partial(
+                        _keep_gradient, self._gradients, table, self._clock, slots.view(-1)
+                    )
                     rows.requires_grad_().register_post_accumulate_grad_hook(keep)
         return keys, values
 
@@ -135,7 +145,9 @@ class DND(nn.Module):
                 slots, rows = slots[current], rows[current]
             table = getattr(self, name)
             undo.append((table, slots, table.index_select(0, slots)))
-            table.index_add_(0, slots, rows if clip is None else rows.clamp(-clip, clip), alpha=-learning_rate)
+            table.index_add_(
+                0, slots, rows if clip is None else rows.clamp(-clip, clip), alpha=-learning_rate
+            )
         # Zero times anything but a finite number is NaN.
         if any(table.index_select(0, slots).mul_(0).sum() for table, slots, _ in undo):
             for table, slots, before in reversed(undo):
@@ -245,7 +257,9 @@ class DND(nn.Module):
             table = getattr(self, own)
             setattr(self, own, state[name].detach().to(table, copy=True).contiguous())
         self._gradients = []  # reads from before the load still add to the old list
-        self._last_write = self._clock = int(self.used_at.maximum(self.written_at).max()) if size else 0
+        self._last_write = self._clock = (
+            int(self.used_at.maximum(self.written_at).max()) if size else 0
+        )
 
 
 def _mean_by_distance(distance: Any, values: Any, delta: float) -> Any:
@@ -268,11 +282,13 @@ def read_each(memories: Sequence[DND], queries: Sequence[Any]) -> Tensor:
 
 
 def look_up(memories: Sequence[DND], queries: Any, *, count_as_use: bool) -> Any:
-    """Every memory's value for each query, from NumPy to NumPy (B, memories). An empty one gives 0."""
+    """Every memory's value for each query, as a NumPy (B, memories). An empty one gives 0."""
     result = np.zeros((len(queries), len(memories)), np.float32)
     filled = [(column, memory) for column, memory in enumerate(memories) if memory.keys.shape[0]]
     on_host = not filled or filled[0][1].keys.is_cpu
-    queries = np.ascontiguousarray(queries) if on_host else filled[0][1]._as_keys("queries", queries)
+    queries = (
+        np.ascontiguousarray(queries) if on_host else filled[0][1]._as_keys("queries", queries)
+    )
     found = nearest([memory._table_for(queries) for _, memory in filled])
     for (column, memory), (distance, slots) in zip(filled, found, strict=True):
         values, used_at = (t.numpy() if on_host else t for t in (memory.values, memory.used_at))

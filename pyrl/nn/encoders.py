@@ -103,7 +103,7 @@ class _Image(Encoder):
             self.convolutions.append(nn.Conv2d(channels, width, kernel, stride))
             channels, size = width, [(length - kernel) // stride + 1 for length in size]
         self.width = channels * size[0] * size[1]
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, obs: Tensor) -> Tensor:
         x = obs.permute(0, 3, 1, 2) if self.channels_come_last else obs

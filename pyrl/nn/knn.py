@@ -25,7 +25,9 @@ class Index:
 
     def is_of(self, keys: Tensor) -> bool:
         known = self._describes
-        return known is not None and known[0] is keys and known[1:] == (keys._version, keys.data_ptr())
+        return (
+            known is not None and known[0] is keys and known[1:] == (keys._version, keys.data_ptr())
+        )
 
     def codes_of(self, keys: Tensor) -> _core.KeyCodes | None:
         if keys.is_inference():  # it has no version, so a change could go unnoticed
@@ -49,7 +51,10 @@ def nearest(tables: Sequence[tuple[Tensor, Index | None, Any, int]]) -> list[tup
     NumPy arrays on the CPU, where the queries can be too, and tensors elsewhere.
     """
     found = _core.nearest(
-        [(keys, index and index.codes_of(keys), queries, k) for keys, index, queries, k in tables],
+        [
+            (keys, index.codes_of(keys) if index else None, queries, k)
+            for keys, index, queries, k in tables
+        ],
         torch.get_num_threads(),
     )
     return [

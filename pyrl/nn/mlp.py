@@ -44,7 +44,9 @@ def observed_by(observer: Any) -> Iterator[None]:
 
 class _NativePass(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, done: tuple[Layout, Any, Any], weights: Tensor, *inputs: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, done: tuple[Layout, Any, Any], weights: Tensor, *inputs: Tensor
+    ) -> Tensor:
         ctx.layout, out, ctx.saved = done
         ctx.widths = [part.shape[1] for part in inputs]
         ctx.save_for_backward(weights)
@@ -87,7 +89,9 @@ def _run(layout: Layout, weights: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
     if done is None:
         return _with_torch(layout, weights, inputs)
     learns = torch.is_grad_enabled() and any(each.requires_grad for each in (weights, *inputs))
-    out: Tensor = _NativePass.apply((layout, *done), weights, *inputs) if learns else from_numpy(done[0])
+    out: Tensor = (
+        _NativePass.apply((layout, *done), weights, *inputs) if learns else from_numpy(done[0])
+    )
     if observer := _observer.get():
         observer.saw_forward(layout, weights, inputs, out, done[1] if learns else None)
     return out
@@ -116,7 +120,7 @@ class MLP(nn.Module):
             {"relu": False, "tanh": True}[activation],
         )
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.layout.widths))
-        self.weights = nn.Parameter(torch.empty(*self.layout.members, count))
+        self.weights = nn.Parameter(torch.empty(*self.layout.members, count, dtype=torch.float32))
         for layer, fan_in in self._layers_with_fan_in(self.weights):
             layer.uniform_(-(fan_in**-0.5), fan_in**-0.5)  # as nn.Linear does
 

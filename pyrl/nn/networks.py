@@ -110,7 +110,9 @@ class Own(Network):
         shape = (rows, *self.output)
         got = tuple(out.shape) if isinstance(out, Tensor) else type(out).__name__
         if got not in (shape, (rows, math.prod(self.output))):
-            raise ValueError(f"{self.name}: expected shape {shape} for a batch of {rows}, got {got}")
+            raise ValueError(
+                f"{self.name}: expected shape {shape} for a batch of {rows}, got {got}"
+            )
         return out.reshape(shape).float()
 
     def forward(self, obs: Any, *action: Tensor) -> Tensor:

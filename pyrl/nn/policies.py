@@ -35,7 +35,7 @@ class Gaussian(nn.Module):
 
     def __init__(self, size: int, log_std: float) -> None:
         super().__init__()
-        self.log_std = nn.Parameter(torch.full((size,), log_std))
+        self.log_std = nn.Parameter(torch.full((size,), log_std, dtype=torch.float32))
 
     def draw(self, out: Any, random: np.random.Generator) -> Any:
         std = np.exp(self.log_std.numpy(force=True))

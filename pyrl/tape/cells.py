@@ -119,7 +119,9 @@ class Cells:
 
     def reduced(self, operation: str, axes: Any, keep: bool) -> "Cells":
         """Combines the two halves until one row is left, which also keeps a sum's error low."""
-        axes = tuple(np.atleast_1d(axes).tolist()) if axes or axes == 0 else tuple(range(self.at.ndim))
+        axes = (
+            tuple(np.atleast_1d(axes).tolist()) if axes or axes == 0 else tuple(range(self.at.ndim))
+        )
         at = np.moveaxis(self.at, axes, range(len(axes)))
         rows = Cells(self.draft, at.reshape(-1, *at.shape[len(axes) :]))
         spare = []

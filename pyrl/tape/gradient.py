@@ -67,7 +67,10 @@ class _Replay:
         if recorder.refusal:
             raise recorder.refusal
         results = [loss, other, *gradients]
-        starts = [each if each is None else recorder.draft.in_a_row(recorder.read(each)) for each in results]
+        starts = [
+            each if each is None else recorder.draft.in_a_row(recorder.read(each))
+            for each in results
+        ]
         self._tape = recorder.draft.finish()
         self._loss, self._other, *arrays = [
             None if each is None else self._tape.cells[start:][: each.numel()].reshape(each.shape)
@@ -80,7 +83,9 @@ class _Replay:
         self.is_flat = all(isinstance(each, Tensor) for each in tensors)
         given = {id(tensor): index for index, tensor in enumerate(fields(tensors))}
         self._sources: list[Any] = recorder.sources
-        self._from_inputs = [(i, given[id(s)]) for i, s in enumerate(self._sources) if id(s) in given]
+        self._from_inputs = [
+            (i, given[id(s)]) for i, s in enumerate(self._sources) if id(s) in given
+        ]
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[float, Any]:
         sources = self._sources

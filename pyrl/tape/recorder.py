@@ -28,7 +28,7 @@ class Recorder(TorchDispatchMode):
         self.sources: list[Tensor] = []
         self.refusal: Exception | None = None
         self._outside: dict[int, Tensor] = {}
-        # For each storage, the cell of each element. Its tensor is kept so that the key stays its own.
+        # Each storage's cells. A tensor is kept with them, so that the key stays its own.
         self._addresses: dict[int, tuple[Any, Tensor]] = {}
         self._kept_passes: list[Any] = []
 
@@ -69,7 +69,9 @@ class Recorder(TorchDispatchMode):
     def _write(self, tensor: Tensor, value: Cells | float) -> None:
         key = _storage(tensor)
         if key in self._outside or tensor.dtype not in _RESULT_TYPES:
-            raise UnrecordableError(f"it writes to an outside tensor, or computes in {tensor.dtype}")
+            raise UnrecordableError(
+                f"it writes to an outside tensor, or computes in {tensor.dtype}"
+            )
         count = tensor.untyped_storage().nbytes() // tensor.element_size()
         self._addresses.setdefault(key, (np.zeros(count, np.int64), tensor))
         self._view(tensor)[...] = self.draft.cells(value).at
@@ -106,16 +108,22 @@ class Recorder(TorchDispatchMode):
             value = RULES[name](*self.read(args), **{k: self.read(v) for k, v in kwargs.items()})
         else:
             raise UnrecordableError("there is no rule for it")
-        for tensor, cells in zip(result, value, strict=True) if isinstance(result, tuple) else [(result, value)]:
+        for tensor, cells in (
+            zip(result, value, strict=True) if isinstance(result, tuple) else [(result, value)]
+        ):
             self._write(tensor, cells)
 
-    def saw_forward(self, layout: Layout, weights: Tensor, inputs: Sequence[Tensor], out: Tensor, saved: Any) -> None:
+    def saw_forward(
+        self, layout: Layout, weights: Tensor, inputs: Sequence[Tensor], out: Tensor, saved: Any
+    ) -> None:
         self._guarded("an MLP", self._forward, layout, weights, inputs, out, saved)
 
     def saw_backward(self, saved: Any, gradient: Tensor, results: Sequence[Tensor | None]) -> None:
         self._guarded("an MLP", self._backward, saved, gradient, results)
 
-    def _forward(self, layout: Layout, weights: Tensor, inputs: Sequence[Tensor], out: Tensor, saved: Any) -> None:
+    def _forward(
+        self, layout: Layout, weights: Tensor, inputs: Sequence[Tensor], out: Tensor, saved: Any
+    ) -> None:
         draft = self.draft
         in_source = _storage(weights) not in self._addresses and not weights.storage_offset()
         at = self._source(weights)[0] if in_source else draft.in_a_row(self.read(weights))
@@ -123,7 +131,9 @@ class Recorder(TorchDispatchMode):
         parts = [(draft.in_a_row(self.read(part)), part.shape[1]) for part in inputs]
         result = draft.allocate(tuple(out.shape))
         kept = saved is not None
-        draft.steps.append(("mlp_forward", result.first, layout, place, parts, len(inputs[0]), kept))
+        draft.steps.append(
+            ("mlp_forward", result.first, layout, place, parts, len(inputs[0]), kept)
+        )
         self._kept_passes += [saved] * kept
         self._write(out, result)
 

@@ -159,7 +159,9 @@ RULES: dict[str, Callable[..., Any]] = {
         _clamp(_difference(x, target, reduction), -delta, delta) * gradient
     ),
     "cat": partial(_joined, np.concatenate),
-    "slice_backward": lambda part, shape, dim, *range: _among_zeros(part, shape, dim, slice(*range)),
+    "slice_backward": lambda part, shape, dim, *range: _among_zeros(
+        part, shape, dim, slice(*range)
+    ),
 }
 
 # These give a tensor that holds one value, whatever their other arguments.

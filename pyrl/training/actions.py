@@ -39,7 +39,10 @@ class Controls:
         high = np.where(bounded, self._high, 1).astype(float)
         self._middle, self._reach = (low + high) / 2, (high - low) / 2
         inverse = np.divide(1, self._reach, out=np.zeros(self.size), where=self._reach > 0)
-        self._undo = [torch.tensor(each, dtype=torch.float32, device=device) for each in (self._middle, inverse)]
+        self._undo = [
+            torch.tensor(each, dtype=torch.float32, device=device)
+            for each in (self._middle, inverse)
+        ]
         self._same = not self._middle.any() and bool((self._reach == 1).all())
 
     def to_env(self, rows: Any) -> Any:

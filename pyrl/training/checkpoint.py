@@ -41,7 +41,9 @@ def tensors_of(parts: dict[str, Part]) -> dict[str, Tensor]:
     return {
         f"{name}/{key}": value.to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, part in parts.items()
-        for key, value in (part.moments() if isinstance(part, Descent) else part.state_dict()).items()
+        for key, value in (
+            part.moments() if isinstance(part, Descent) else part.state_dict()
+        ).items()
     }
 
 

@@ -11,7 +11,9 @@ from pyrl.training.schedules import linear
 class Descent(Adam):
     """Adam with a config's schedule and clipping. A parameter belongs to its first group."""
 
-    def __init__(self, config: Config, groups: Iterable[tuple[Iterable[nn.Parameter], float]]) -> None:
+    def __init__(
+        self, config: Config, groups: Iterable[tuple[Iterable[nn.Parameter], float]]
+    ) -> None:
         owned: dict[Tensor, float] = {}
         for parameters, rate in groups:
             for parameter in parameters:
@@ -20,14 +22,15 @@ class Descent(Adam):
         self._rates = list(dict.fromkeys(owned.values()))
         self._floor = config.learning_rate_floor
         super().__init__(
-            [{"params": [p for p in owned if owned[p] == rate], "lr": rate} for rate in self._rates],
+            [
+                {"params": [p for p in owned if owned[p] == rate], "lr": rate}
+                for rate in self._rates
+            ],
             eps=config.adam_eps,
             max_grad_norm=config.max_grad_norm,
         )
 
-    def descend(
-        self, progress: float, target: SoftUpdate | None = None, tau: float = 1.0
-    ) -> None:
+    def descend(self, progress: float, target: SoftUpdate | None = None, tau: float = 1.0) -> None:
         """A step without torch's hooks, which take longer than a small network's step."""
         share = linear(1.0, self._floor, progress)
         for group, rate in zip(self.param_groups, self._rates, strict=True):

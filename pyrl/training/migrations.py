@@ -32,5 +32,7 @@ def from_version_1(
     if "adam/0/step" in tensors:
         flat["adam/0/step"] = tensors["adam/0/step"]
         for moment in ("exp_avg", "exp_avg_sq"):
-            flat[f"adam/0/{moment}"] = joined([f"adam/{i}/{moment}" for i in range(2 * len(layers))])
+            flat[f"adam/0/{moment}"] = joined(
+                [f"adam/{i}/{moment}" for i in range(2 * len(layers))]
+            )
     return header, flat

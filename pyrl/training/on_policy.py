@@ -21,7 +21,9 @@ class Learner(Explorer, Protocol):
         """Returns the loss of each gradient step."""
 
 
-def fill(explorer: Explorer, collector: Collector, rollout: Rollout, scaling: Scaling, progress: float) -> bool:
+def fill(
+    explorer: Explorer, collector: Collector, rollout: Rollout, scaling: Scaling, progress: float
+) -> bool:
     """One step of all environments. Returns whether the rollout is full."""
     sent, stored = explorer.explore(collector.obs, progress)
     step = collector.step(sent)

@@ -56,11 +56,8 @@ class Options:
         """A plain value for an inherited field changes its default, and keeps its check."""
         for name in inspect.get_annotations(cls):
             if not isinstance(default := vars(cls)[name], dataclasses.Field):
-                inherited = next(
-                    known[name]
-                    for base in cls.__mro__
-                    if name in (known := getattr(base, "__dataclass_fields__", ()))
-                )
+                bases = (getattr(base, "__dataclass_fields__", {}) for base in cls.__mro__)
+                inherited = next(fields[name] for fields in bases if name in fields)
                 setattr(cls, name, option(default, **inherited.metadata))
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from pyrl.replay import ReplayBuffer
+from pyrl.returns import gae, n_step_returns
 from pyrl.training.collector import Collector, Step
 
 
@@ -64,11 +65,31 @@ class Rollout:
     def take(self) -> Segment:
         core: Any = self.buffer._core
         oldest = self.added % self.shape[0]
-        places = self._envs, (self._positions + oldest) % self.shape[0] if oldest else self._positions
+        places = (
+            self._envs,
+            (self._positions + oldest) % self.shape[0] if oldest else self._positions,
+        )
         obs, action, reward, next_obs, _, _, _, _, extras, _ = core.gather(*places, None)
         _, terminated, truncated = core.read_outcomes(*places)
         counted = extras.pop("counted", None)
         return Segment(obs, action, reward, next_obs, terminated, truncated, counted, extras)
+
+    def n_step_returns(self, segment: Segment, next_value: Any, n_step: int, gamma: float) -> Any:
+        columns = segment.reward, next_value, segment.terminated, segment.truncated
+        reward, next_value, *ends = (column.reshape(self.shape) for column in columns)
+        return n_step_returns(
+            reward, next_value, ends[0], ends[1], n_step=n_step, gamma=gamma
+        ).ravel()
+
+    def gae(
+        self, segment: Segment, value: Any, next_value: Any, gamma: float, lam: float
+    ) -> list[Any]:
+        columns = segment.reward, value, next_value, segment.terminated, segment.truncated
+        reward, value, next_value, *ends = (column.reshape(self.shape) for column in columns)
+        return [
+            each.ravel()
+            for each in gae(reward, value, next_value, ends[0], ends[1], gamma=gamma, lam=lam)
+        ]
 
     def end_episodes(self) -> None:
         """Cuts the running episodes, as a time limit would."""

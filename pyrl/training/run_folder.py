@@ -17,7 +17,15 @@ from pyrl import _archive
 from pyrl.training.monitor import Report
 
 CHECKPOINT, CONFIG, METRICS, RESULT = "checkpoint.pyrl", "config.toml", "metrics.csv", "result.json"
-COLUMNS = ("steps", "episodes", "return_mean", "length_mean", "loss_mean", "seconds", "eval_return_mean")
+COLUMNS = (
+    "steps",
+    "episodes",
+    "return_mean",
+    "length_mean",
+    "loss_mean",
+    "seconds",
+    "eval_return_mean",
+)
 
 
 def read_metrics(folder: Path) -> list[dict[str, str]]:

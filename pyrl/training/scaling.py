@@ -53,8 +53,8 @@ class Moments(nn.Module):
 
 def _box_paths(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
-            yield from _box_paths(space[key], (*path, key))
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _box_paths(part, (*path, key))
     elif isinstance(space, spaces.Box):
         yield path, space.shape
 
@@ -67,7 +67,9 @@ def _replaced(value: Any, path: tuple[Any, ...], field: Any) -> Any:
     if not path:
         return field
     key, part = path[0], _replaced(value[path[0]], path[1:], field)
-    return (*value[:key], part, *value[key + 1 :]) if isinstance(value, tuple) else value | {key: part}
+    return (
+        (*value[:key], part, *value[key + 1 :]) if isinstance(value, tuple) else value | {key: part}
+    )
 
 
 class Scaling(nn.Module):

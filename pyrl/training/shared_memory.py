@@ -1,4 +1,4 @@
-"""Tensors that several processes see, in a file without a name that vanishes with the last of them."""
+"""Tensors that several processes see, in a nameless file that vanishes with the last of them."""
 
 import contextlib
 import fcntl

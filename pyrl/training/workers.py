@@ -40,14 +40,17 @@ def serve(parent: Connection) -> None:
             request = parent.recv()
             try:
                 work = work or pickle.loads(program)()
-                answer = None, work(request)
-            except Exception as error:
-                diverged = isinstance(error, FloatingPointError)
-                answer = (FloatingPointError, str(error)) if diverged else (ChildProcessError, traceback.format_exc())
+                answer: tuple[Any, Any] = None, work(request)
+            except FloatingPointError as error:
+                answer = FloatingPointError, str(error)
+            except Exception:
+                answer = ChildProcessError, traceback.format_exc()
             parent.send(answer)
 
 
-def _end(processes: list["subprocess.Popen[bytes]"], connections: list[Connection], owner: int) -> None:
+def _end(
+    processes: list["subprocess.Popen[bytes]"], connections: list[Connection], owner: int
+) -> None:
     if os.getpid() != owner:
         return
     for connection in connections:
@@ -74,7 +77,9 @@ class Workers:
         try:
             programs = [cloudpickle.dumps(maker) for maker in makers]
         except (pickle.PicklingError, TypeError, RuntimeError) as error:
-            raise TypeError(f"the environment or a module cannot be sent to a worker: {error}") from error
+            raise TypeError(
+                f"the environment or a module cannot be sent to a worker: {error}"
+            ) from error
         self._processes: list[subprocess.Popen[bytes]] = []
         self._connections: list[Connection] = []
         self.close = weakref.finalize(self, _end, self._processes, self._connections, os.getpid())
@@ -124,5 +129,9 @@ class Workers:
                     raise error(f"worker {index} failed: {answer}")
                 return answer
         code = self._processes[index].wait()
-        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        how = (
+            f"was killed by signal {-code} ({signal.strsignal(-code)})"
+            if code < 0
+            else f"exited with status {code}"
+        )
         raise ChildProcessError(f"worker {index} {how}")

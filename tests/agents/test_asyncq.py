@@ -8,14 +8,18 @@ import pytest
 import torch
 
 import pyrl
-from pyrl.agents.asyncq import _Worker
+from pyrl.agents.asyncq_worker import Worker
 from pyrl.training import shared_memory
 from pyrl.training.rollout import Segment
 from tests.agents.toys import Chain, small, state
 
 
 def workers():
-    return [each for each in psutil.Process().children(recursive=True) if "serve(parent)" in str(each.cmdline())]
+    return [
+        each
+        for each in psutil.Process().children(recursive=True)
+        if "serve(parent)" in str(each.cmdline())
+    ]
 
 
 @pytest.mark.parametrize("n_step", [1, 5])
@@ -67,7 +71,7 @@ def worker():
     options = {"seed": 0, "gamma": 0.5, "rollout_steps": 4, "target_every": 10, "tau": 0.5}
     options |= {"epsilon_end": 0.1, "schedule_steps": 100}
     with shared_memory.create(pyrl.AsyncQ("CartPole-v1", **options)._shared()) as file:
-        yield _Worker(0, "CartPole-v1", None, options, file.fileno())
+        yield Worker(0, lambda: pyrl.AsyncQ("CartPole-v1", **options), None, file.fileno())
 
 
 def test_each_state_takes_its_longest_return_and_a_time_limit_bootstraps(worker):

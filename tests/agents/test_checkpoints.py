@@ -50,7 +50,9 @@ def test_an_episode_that_cannot_be_replayed_starts_anew_and_says_so(tmp_path, ca
 
     def make():
         env = gym.make("Pendulum-v1")
-        return gym.wrappers.TransformObservation(env, lambda obs: obs + next(drift), env.observation_space)
+        return gym.wrappers.TransformObservation(
+            env, lambda obs: obs + next(drift), env.observation_space
+        )
 
     small("SAC", make, n_step=3).learn(10).save(tmp_path / "agent")
     batch = pyrl.load(tmp_path / "agent", make).learn(5).buffer.sample(500)
@@ -65,7 +67,9 @@ def test_an_episode_that_cannot_be_replayed_starts_anew_and_says_so(tmp_path, ca
 def test_a_version_1_checkpoint_opens_whole():
     agent = pyrl.load(DATA / "checkpoint-v1.pyrl")
     assert (agent.steps, agent.updates, len(agent.buffer)) == (100, 13, 20)
-    assert agent.network(torch.ones(1, 4))[0].tolist() == pytest.approx([0.470889, 0.117658], abs=1e-5)
+    assert agent.network(torch.ones(1, 4))[0].tolist() == pytest.approx(
+        [0.470889, 0.117658], abs=1e-5
+    )
     moments = agent.optimizer.moments()
     assert moments["0/step"] == 13
     assert moments["0/exp_avg_sq"].sum() > 0
@@ -76,7 +80,9 @@ def test_version_1_moments_stay_with_their_weights():
     from pyrl.training.migrations import from_version_1
 
     layers = {"mlp.layers.0.weight": torch.randn(3, 2), "mlp.layers.0.bias": torch.randn(3)}
-    tensors = {f"{part}/{key}": value for part in ("network", "target") for key, value in layers.items()}
+    tensors = {
+        f"{part}/{key}": value for part in ("network", "target") for key, value in layers.items()
+    }
     for index, value in enumerate(layers.values()):
         tensors |= {f"adam/{index}/{key}": value for key in ("exp_avg", "exp_avg_sq", "step")}
     header, tensors = from_version_1({"config": {"hidden": []}, "own_networks": []}, tensors)
@@ -103,7 +109,9 @@ def test_a_version_2_checkpoint_opens_whole(caplog):
 
 
 def test_your_own_environment_and_module_are_asked_for_again(tmp_path):
-    small("DQN", gym.make("CartPole-v1"), network=batch_normed()).learn(100).save(path := tmp_path / "agent")
+    small("DQN", gym.make("CartPole-v1"), network=batch_normed()).learn(100).save(
+        path := tmp_path / "agent"
+    )
     with pytest.raises(ValueError, match="your own environment"):
         pyrl.load(path)
     with pytest.raises(ValueError, match="your own modules"):

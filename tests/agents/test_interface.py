@@ -30,7 +30,9 @@ def test_steps_and_updates_are_counted_over_all_environments(mode):
 
 
 def test_schedules_hold_at_their_end():
-    agent = small("SAC", "Pendulum-v1", prioritized=True, learning_rate_floor=0.1, critic_learning_rate=0.01)
+    agent = small(
+        "SAC", "Pendulum-v1", prioritized=True, learning_rate_floor=0.1, critic_learning_rate=0.01
+    )
     agent.learn(100).learn(200)
     assert agent.config.schedule_steps == 100
     rates = [each.param_groups[0]["lr"] for each in (agent.actor_optimizer, agent.critic_optimizer)]
@@ -119,7 +121,9 @@ def own_modules(name):
 @pytest.mark.parametrize("name", ["DDPG", "TD3", "SAC", "SACv1", "A2C", "PPO"])
 def test_your_own_modules_are_trained_in_place_and_loaded_again(name, tmp_path):
     given = own_modules(name)
-    modules = nn.ModuleList(m for each in given.values() for m in (each if isinstance(each, tuple) else [each]))
+    modules = nn.ModuleList(
+        m for each in given.values() for m in (each if isinstance(each, tuple) else [each])
+    )
     before = copy.deepcopy(modules.state_dict())
     agent = small(name, "Pendulum-v1", **given).learn(100)
     for key, value in modules.state_dict().items():

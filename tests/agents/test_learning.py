@@ -8,7 +8,16 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import pyrl
-from tests.agents.toys import CONTINUOUS, DISCRETE, IN_PROCESS, ON_POLICY, Aim, Chain, Forever, small
+from tests.agents.toys import (
+    CONTINUOUS,
+    DISCRETE,
+    IN_PROCESS,
+    ON_POLICY,
+    Aim,
+    Chain,
+    Forever,
+    small,
+)
 
 EVERYTHING = {"prioritized": True, "n_step": 3, "munchausen": True, "categorical": True}
 CASES = [(name, {}) for name in IN_PROCESS] + [
@@ -72,7 +81,7 @@ def test_dqn_finds_the_true_action_values(options):
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 @pytest.mark.parametrize("name", ["DQN", "TD3", "A2C", "PPO"])
 def test_a_time_limit_is_not_a_termination_and_a_reset_is_not_a_step(name, mode):
-    """Both observations are worth 2. Stopping at the limit, or a reset's reward of 0, gives less."""
+    """Both observations are worth 2. Stopping at the limit, or a reset's reward, gives less."""
 
     def make():
         return gym.wrappers.TimeLimit(Forever(spaces.Box(0, 1, (1,)) if name == "TD3" else None), 3)

@@ -14,7 +14,9 @@ def test_the_defaults_learn_cartpole():
 
 
 def test_a_state_has_one_entry_however_its_key_drifts_or_often_it_comes():
-    agent = small("NEC", Chain, gamma=0.5, learning_rate=0.01, memory_alpha=0.5, epsilon_end=0).learn(600)
+    agent = small(
+        "NEC", Chain, gamma=0.5, learning_rate=0.01, memory_alpha=0.5, epsilon_end=0
+    ).learn(600)
     assert [len(table) for table in agent.memory] == [3, 3]
     assert agent.memory[1].values.sort().values.tolist() == pytest.approx([0.25, 0.5, 1], abs=0.03)
     assert agent.evaluate(2).returns == (1, 1)
@@ -48,7 +50,9 @@ def test_the_loss_is_squared_and_reaches_the_network_the_keys_and_the_values():
         q = torch.stack([table(keys) for table in agent.memory], 1)[range(16), batch.action]
     watched = [agent.network.mlp.weights, agent.memory[0].keys, agent.memory[0].values]
     before = [tensor.clone() for tensor in watched]
-    torch.testing.assert_close(agent.replay(0), (q - torch.from_numpy(batch.reward)).square().mean())
+    torch.testing.assert_close(
+        agent.replay(0), (q - torch.from_numpy(batch.reward)).square().mean()
+    )
     assert not any(map(torch.equal, watched, before))
 
 

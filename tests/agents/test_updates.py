@@ -29,7 +29,10 @@ OPTIONS = {
     "Rainbow": [{"munchausen": True}],
     "TD3": [{"categorical": True, "prioritized": True}],
     "DDPG": [{"categorical": True, "pal": True}],
-    "SAC": [{"categorical": True, "munchausen": True, "prioritized": True}, {"tune_temperature": False, "loss": "huber"}],
+    "SAC": [
+        {"categorical": True, "munchausen": True, "prioritized": True},
+        {"tune_temperature": False, "loss": "huber"},
+    ],
     "SACv1": [{"categorical": True, "munchausen": True, "lap": True}],
     "A2C": [{"entropy_weight": 0.1}],
     "PPO": [{"entropy_weight": 0.1, "clip_range": 0.002, "clip_range_floor": 0}],
@@ -46,7 +49,9 @@ def test_many_taped_updates_follow_torchs(name, options):
         for gradient in vars(plain).values():
             if isinstance(gradient, Gradient):
                 gradient._taped_rows = None
-        torch.testing.assert_close(state(taped.learn(100)), state(plain.learn(100)), atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(
+            state(taped.learn(100)), state(plain.learn(100)), atol=1e-4, rtol=1e-3
+        )
         assert all(g._replay for g in vars(taped).values() if isinstance(g, Gradient))
 
 
@@ -80,8 +85,14 @@ def test_the_munchausen_target(categorical):
 
 
 def test_sacs_critic_and_actor_losses():
-    agent = small("SAC", "Pendulum-v1", munchausen=True, temperature=0.3, n_step=3, gamma=0.5).learn(80)
-    batch, noise, temperature = batch_of(agent), torch.randn(16, 1), agent.log_temperature.exp().item()
+    agent = small(
+        "SAC", "Pendulum-v1", munchausen=True, temperature=0.3, n_step=3, gamma=0.5
+    ).learn(80)
+    batch, noise, temperature = (
+        batch_of(agent),
+        torch.randn(16, 1),
+        agent.log_temperature.exp().item(),
+    )
     assert set(batch.discount.tolist()) <= {0.5, 0.25, 0.125}
 
     def sampled(obs):
@@ -91,7 +102,9 @@ def test_sacs_critic_and_actor_losses():
 
     action, log_prob = sampled(batch.next_obs)
     taken = batch.action / 2
-    bonus = 0.9 * (temperature * squashed(agent.actor(batch.obs)).log_prob(taken).sum(1)).clamp(-1, 0)
+    bonus = 0.9 * (temperature * squashed(agent.actor(batch.obs)).log_prob(taken).sum(1)).clamp(
+        -1, 0
+    )
     soft_value = agent.target(batch.next_obs, action).amin(0) - temperature * log_prob
     error = agent.critic(batch.obs, taken) - (batch.reward + bonus + batch.discount * soft_value)
     torch.testing.assert_close(agent._critic_loss(noise, *batch)[0], error.square().mean())
@@ -99,7 +112,9 @@ def test_sacs_critic_and_actor_losses():
     action, log_prob = sampled(batch.obs)
     expected = (temperature * log_prob - agent.critic(batch.obs, action).amin(0)).mean()
     found = agent._actor_loss(noise, batch.obs)[0]
-    torch.testing.assert_close(*(torch.autograd.grad(each, agent.actor.mlp.weights) for each in (found, expected)))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each, agent.actor.mlp.weights) for each in (found, expected))
+    )
 
 
 def test_the_entropy_target_follows_the_actions_size():
@@ -117,14 +132,18 @@ def test_the_lower_twin_supplies_its_whole_distribution_and_entropy_shifts_the_a
     batch, noise = batch_of(agent), torch.randn(16, 1)
     target = agent._target(batch, batch.reward, noise)
     log_prob = agent._policy.sample(agent.actor(batch.next_obs), noise)[1]
-    torch.testing.assert_close(agent._values.mean(target), batch.reward - batch.discount * log_prob, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        agent._values.mean(target), batch.reward - batch.discount * log_prob, atol=1e-4, rtol=0
+    )
     assert ((target > 1e-6).sum(1) <= 2).all()
 
 
 def test_td3_smooths_its_target_and_takes_the_lower_twin():
     agent = small("TD3", "Pendulum-v1").learn(80)
     batch, noise = batch_of(agent), 3 * torch.randn(16, 1)
-    action = (agent.target_actor(batch.next_obs).tanh() + (0.2 * noise).clamp(-0.5, 0.5)).clamp(-1, 1)
+    action = (agent.target_actor(batch.next_obs).tanh() + (0.2 * noise).clamp(-0.5, 0.5)).clamp(
+        -1, 1
+    )
     target = batch.reward + batch.discount * agent.target_critic(batch.next_obs, action).amin(0)
     expected = (agent.critic(batch.obs, batch.action / 2) - target).square().mean()
     torch.testing.assert_close(agent._critic_loss(noise, *batch)[0], expected)
@@ -134,7 +153,9 @@ def test_td3_smooths_its_target_and_takes_the_lower_twin():
 def test_a_target_moves_once_in_each_period_and_an_actor_in_its_own(name):
     options = {"train_every": 1, "target_every": 3} | ({} if name == "DQN" else {"actor_every": 2})
     agent = small(name, "CartPole-v1" if name == "DQN" else "Pendulum-v1", **options).learn(50)
-    watched = {key: part for key, part in agent._parts().items() if "target" in key or key == "actor"}
+    watched = {
+        key: part for key, part in agent._parts().items() if "target" in key or key == "actor"
+    }
     moves = {key: [] for key in watched}
     for update in range(1, 8):
         before = {key: part.mlp.weights.clone() for key, part in watched.items()}
@@ -146,7 +167,9 @@ def test_a_target_moves_once_in_each_period_and_an_actor_in_its_own(name):
 
 @pytest.mark.parametrize("name", ["DQN", "TD3", "SACv1"])
 def test_importance_weights_reach_the_loss(name):
-    agent = small(name, "CartPole-v1" if name == "DQN" else "Pendulum-v1", prioritized=True).learn(20)
+    agent = small(name, "CartPole-v1" if name == "DQN" else "Pendulum-v1", prioritized=True).learn(
+        20
+    )
     critic = agent.network if name == "DQN" else agent.critic
     before = critic.mlp.weights.clone()
     loss, error = agent.update(batch_of(agent)._replace(weight=torch.zeros(16)), 0)
@@ -165,7 +188,9 @@ def test_lap_has_a_least_priority_the_larger_twins_error_and_no_weights():
 
 
 def test_ppos_targets_stay_fixed_for_all_epochs_and_its_first_ratio_is_one():
-    agent = small("PPO", "Pendulum-v1", batch_size=48, epochs=3, normalize_observations=True).learn(48)
+    agent = small("PPO", "Pendulum-v1", batch_size=48, epochs=3, normalize_observations=True).learn(
+        48
+    )
     seen, descend = [], agent._descend
 
     def spy(progress, obs, action, advantage, value_target, old, clip):
@@ -175,7 +200,11 @@ def test_ppos_targets_stay_fixed_for_all_epochs_and_its_first_ratio_is_one():
 
     agent._descend = spy
     agent.learn(48)
-    assert [(targets == seen[0][0], unmoved) for targets, unmoved in seen] == [(True, True), (True, False), (True, False)]
+    assert [(targets == seen[0][0], unmoved) for targets, unmoved in seen] == [
+        (True, True),
+        (True, False),
+        (True, False),
+    ]
 
 
 def test_a_rollout_is_cut_where_an_evaluation_took_the_environment():

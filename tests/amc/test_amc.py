@@ -50,16 +50,33 @@ class Concatenating(nn.Module):
 
 MODELS = {
     "plain": lambda: nn.Sequential(
-        block(1, 16), nn.Conv2d(16, 24, 3, 2, 2, 2, padding_mode="reflect"), nn.PReLU(24), nn.Flatten(), nn.Linear(384, 10)
+        block(1, 16),
+        nn.Conv2d(16, 24, 3, 2, 2, 2, padding_mode="reflect"),
+        nn.PReLU(24),
+        nn.Flatten(),
+        nn.Linear(384, 10),
     ),
     "residual": Residual,
     "depthwise": lambda: nn.Sequential(
-        block(1, 16), block(16, 16, groups=16), nn.Conv2d(16, 24, 1), block(24, 24, groups=24), block(24, 16),
-        block(16, 16, groups=4), nn.Flatten(), nn.Linear(1024, 10),
+        block(1, 16),
+        block(16, 16, groups=16),
+        nn.Conv2d(16, 24, 1),
+        block(24, 24, groups=24),
+        block(24, 16),
+        block(16, 16, groups=4),
+        nn.Flatten(),
+        nn.Linear(1024, 10),
     ),
     "concatenating": Concatenating,
-    "mlp": lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 50), nn.PReLU(), nn.Linear(50, 30), nn.BatchNorm1d(30), nn.Linear(30, 10)),
-}  # fmt: skip
+    "mlp": lambda: nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(64, 50),
+        nn.PReLU(),
+        nn.Linear(50, 30),
+        nn.BatchNorm1d(30),
+        nn.Linear(30, 10),
+    ),
+}
 GROUPS = {"plain": 2, "residual": 3, "depthwise": 2, "concatenating": 3, "mlp": 2}
 
 
@@ -89,10 +106,14 @@ def test_every_episode_meets_the_budget_and_the_model_is_untouched(kind, multipl
     result = amc.search(model, DIGITS[:70], evaluate, 0.45, 12, multiple=multiple, progress=False)
     assert 0.25 < max(ratios) == result.macs_ratio == result.score <= 0.45
     assert len(result.widths) == GROUPS[kind]
-    assert all(w % multiple == 0 or w == result.original_widths[name] for name, w in result.widths.items())
+    assert all(
+        w % multiple == 0 or w == result.original_widths[name] for name, w in result.widths.items()
+    )
     assert model.training
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
-    assert {p.requires_grad for each in (model, result.model) for p in each.parameters()} == {multiple == 1}
+    assert {p.requires_grad for each in (model, result.model) for p in each.parameters()} == {
+        multiple == 1
+    }
 
     result.save(tmp_path / "pruned")
     loaded = amc.load(tmp_path / "pruned", MODELS[kind]())
@@ -108,7 +129,9 @@ def test_the_cost_model_is_torchs_count_and_greed_stops_at_the_budget(kind):
     env.reset()
     for _ in env.task.groups:
         info = env.step([1.0])[-1]
-    assert all(score == 2 * env.task.cost(widths) <= 2 * env.task.budget for widths, score in env.history)
+    assert all(
+        score == 2 * env.task.cost(widths) <= 2 * env.task.budget for widths, score in env.history
+    )
     assert env.task.cost([*info["widths"][:-1], info["widths"][-1] + 1]) > env.task.budget
 
 
@@ -159,7 +182,10 @@ def test_the_baselines_meet_the_budget_and_a_trained_network_keeps_its_accuracy(
     def accuracy(candidate):
         return (candidate(DIGITS).argmax(1) == LABELS).float().mean()
 
-    for result in (amc.uniform(model, DIGITS, accuracy), amc.random_search(model, DIGITS, accuracy, episodes=9)):
+    for result in (
+        amc.uniform(model, DIGITS, accuracy),
+        amc.random_search(model, DIGITS, accuracy, episodes=9),
+    ):
         assert result.macs_ratio <= 0.5
         assert result.score > 0.93
     heights = [bar.get_height() for bar in result.plot(tmp_path / "widths.png").axes[0].patches]
@@ -207,7 +233,14 @@ def test_timms_resnet_18_prunes_to_half():
     timm = pytest.importorskip("timm")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     images = torch.randn(4, 3, 64, 64)
-    result = amc.search(model, images, lambda each: -(each(images) - model(images)).norm().item(), 0.5, 2, multiple=8)
+    result = amc.search(
+        model,
+        images,
+        lambda each: -(each(images) - model(images)).norm().item(),
+        0.5,
+        2,
+        multiple=8,
+    )
     full_size = torch.randn(1, 3, 224, 224)
     assert len(result.widths) == 12
     assert flops(result.model, full_size) <= 0.5 * flops(model, full_size)
@@ -217,8 +250,13 @@ def test_timms_resnet_18_prunes_to_half():
 def test_the_example_runs(tmp_path, monkeypatch, capsys):
     pixels = (nn.functional.interpolate(DIGITS[:160], 28) * 255).byte()
     for prefix in ("train", "t10k"):
-        for name, header, values in (("images-idx3", 16, pixels), ("labels-idx1", 8, LABELS[:160].byte())):
-            (tmp_path / f"{prefix}-{name}-ubyte.gz").write_bytes(gzip.compress(bytes(header) + values.numpy().tobytes()))
+        for name, header, values in (
+            ("images-idx3", 16, pixels),
+            ("labels-idx1", 8, LABELS[:160].byte()),
+        ):
+            (tmp_path / f"{prefix}-{name}-ubyte.gz").write_bytes(
+                gzip.compress(bytes(header) + values.numpy().tobytes())
+            )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["", ".", "--episodes", "3", "--epochs", "1"])
     runpy.run_path(Path(__file__).parents[2] / "examples/amc_fashion_mnist.py", run_name="__main__")

@@ -87,7 +87,9 @@ def test_a_stopped_run_resumes_to_the_same_end(tmp_path, capsys, stop):
     words += ["--checkpoint-every", "2000", "--eval-episodes", "1"]
     with subprocess.Popen([sys.executable, "-m", "pyrl", *words, "--out", "run"]) as process:
         metrics = tmp_path / "run/metrics.csv"
-        while process.poll() is None and not (metrics.exists() and "\n3000," in metrics.read_text()):
+        while process.poll() is None and not (
+            metrics.exists() and "\n3000," in metrics.read_text()
+        ):
             time.sleep(0.005)
         process.send_signal(signal.SIGSTOP)
         assert main(["resume", "run"]) == 1
@@ -111,7 +113,11 @@ def test_resume_starts_again_without_a_checkpoint_and_can_extend_a_run(tmp_path,
     assert main(["resume", "run"]) == 0
     assert checkpoint.read_bytes() == first
     assert main(["resume", "run", "--steps", "2e3", "--eval-every", "2000"]) == 0
-    assert [bool(row["eval_return_mean"]) for row in rows_of(tmp_path / "run")] == [False, False, True]
+    assert [bool(row["eval_return_mean"]) for row in rows_of(tmp_path / "run")] == [
+        False,
+        False,
+        True,
+    ]
     assert [config_of(tmp_path / "run")[key] for key in ("steps", "schedule_steps")] == [2000, 1200]
     assert main(["resume", "run", "--steps", "100"]) == main(["resume", "nowhere"]) == 1
     assert "2,000 are done" in capsys.readouterr().err
@@ -147,15 +153,24 @@ def test_eval_records_a_video_and_tensorboard_gets_the_metrics(tmp_path, capsys)
 def test_plot_draws_the_median_and_a_band_over_seeds(tmp_path, monkeypatch):
     from matplotlib.figure import Figure
 
-    for number, (seed, double, score) in enumerate([(0, "true", 1), (1, "true", 2), (2, "true", 9), (0, "false", 5)]):
+    for number, (seed, double, score) in enumerate(
+        [(0, "true", 1), (1, "true", 2), (2, "true", 9), (0, "false", 5)]
+    ):
         (run := tmp_path / f"runs/{number}").mkdir(parents=True)
-        (run / "config.toml").write_text(f"algorithm='dqn'\nenv='$\\x$'\nseed={seed}\ndouble={double}")
-        (run / "metrics.csv").write_text(f"steps,episodes,return_mean\n1,1,{score}\n2,0,\n3,2,{score}\n4,1")
+        (run / "config.toml").write_text(
+            f"algorithm='dqn'\nenv='$\\x$'\nseed={seed}\ndouble={double}"
+        )
+        (run / "metrics.csv").write_text(
+            f"steps,episodes,return_mean\n1,1,{score}\n2,0,\n3,2,{score}\n4,1"
+        )
     drawn, save = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda *a, **k: (drawn.append(a[0]), save(*a, **k)))
     assert main(["plot", "runs", "--out", "curves.SVG"]) == 0
     (axes,) = drawn[0].axes
-    assert {line.get_label(): set(line.get_ydata()) for line in axes.lines} == {"dqn double (3)": {2}, "dqn (1)": {5}}
+    assert {line.get_label(): set(line.get_ydata()) for line in axes.lines} == {
+        "dqn double (3)": {2},
+        "dqn (1)": {5},
+    }
     assert set(axes.collections[0].get_paths()[0].vertices[:, 1]) == {1, 9}
     assert "<svg" in (tmp_path / "curves.SVG").read_text()
 

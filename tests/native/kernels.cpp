@@ -129,8 +129,9 @@ TEST(the_search_finds_the_last_keys_of_a_falling_line) {
       KeyCodes codes;
       codes.rebuild(keys.data(), count / 2 + 1, width);
       codes.update(keys.data(), count, std::vector<int64_t>{0});
-      const TableSearch table{{keys.data(), queries.data(), count, 3, width, k, distance.data(), slot.data()},
-                              width % 3 ? &codes : nullptr};
+      const TableSearch table{
+          {keys.data(), queries.data(), count, 3, width, k, distance.data(), slot.data()},
+          width % 3 ? &codes : nullptr};
       find_nearest({&table, 1}, 2);
       for (int64_t i = 0; i < 3 * k; ++i)
         CHECK(slot[i] == count - 1 - i % k && distance[i] == float(i % k * (i % k) * width));

@@ -26,13 +26,16 @@ TEST(a_product_of_any_size_and_layout_is_the_plain_sum) {
     const Matrix right = round % 3 ? Matrix{b.data(), columns, 1} : Matrix{b.data(), 1, depth};
     std::vector<float> c(rows * columns);
     const auto finish = Finish(round % 5);
-    kernels().multiply({left, right, c.data(), columns, rows, columns, depth, finish, activated.data()});
+    kernels().multiply(
+        {left, right, c.data(), columns, rows, columns, depth, finish, activated.data()});
     for (int64_t i = 0; i < rows * columns; ++i) {
       double sum = 0;
       for (int64_t k = 0; k < depth; ++k)
-        sum += a[i / columns * left.row + k * left.column] * b[k * right.row + i % columns * right.column];
+        sum += a[i / columns * left.row + k * left.column] *
+               b[k * right.row + i % columns * right.column];
       const double y = activated[i];
-      const double expected[] = {sum, std::max(sum, 0.0), std::tanh(sum), y > 0 ? sum : 0, sum * (1 - y * y)};
+      const double expected[] = {sum, std::max(sum, 0.0), std::tanh(sum), y > 0 ? sum : 0,
+                                 sum * (1 - y * y)};
       CHECK(std::abs(c[i] - expected[round % 5]) < 1e-4);
     }
   }
@@ -69,7 +72,8 @@ TEST(exp_and_tanh_are_within_rounding) {
   for (const Operation operation : {Operation::kExp, Operation::kTanh}) {
     kernels().map(operation, x.data(), x.data(), x.data(), y.data(), 2000);
     for (int i = 0; i < 2000; ++i) {
-      const double exact = operation == Operation::kExp ? std::exp(double(x[i])) : std::tanh(double(x[i]));
+      const double exact =
+          operation == Operation::kExp ? std::exp(double(x[i])) : std::tanh(double(x[i]));
       CHECK(std::abs(y[i] - exact) <= 4e-7 * std::abs(exact));
     }
   }

@@ -50,7 +50,9 @@ def test_values_and_gradients_are_torchs(every_kernel, inputs, hidden, output, r
     found = torch.autograd.grad(out, [mlp.weights, *xs], above)
     theirs = [p for each in references for p in each.parameters()]
     wanted = torch.autograd.grad(expected, [*xs, *theirs], above.view_as(expected).double())
-    torch.testing.assert_close(found[0].flatten(), flat(wanted[len(xs) :]).float(), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        found[0].flatten(), flat(wanted[len(xs) :]).float(), atol=1e-4, rtol=1e-4
+    )
     torch.testing.assert_close(found[1:], wanted[: len(xs)], atol=1e-5, rtol=1e-4)
 
 
@@ -58,7 +60,10 @@ def test_many_optimiser_steps_follow_torchs():
     torch.manual_seed(0)
     mlp = MLP([5, 24, 24], (2,), activation="tanh")
     reference = as_linear_layers(mlp)
-    ours, theirs = Adam(mlp.parameters(), max_grad_norm=0.2), torch.optim.Adam(reference.parameters())
+    ours, theirs = (
+        Adam(mlp.parameters(), max_grad_norm=0.2),
+        torch.optim.Adam(reference.parameters()),
+    )
     for _ in range(300):
         x = torch.randn(16, 5)
         for network, optimizer, given in ((mlp, ours, x), (reference, theirs, x.double())):
@@ -74,7 +79,9 @@ def test_the_thread_count_changes_no_bit():
     results = []
     for threads in (1, 2, 3):
         out, saved = _core.mlp_forward(mlp.layout, mlp.weights, (x,), threads)
-        gradients = _core.mlp_backward(mlp.layout, mlp.weights, saved, out, [40], (True, True), threads)
+        gradients = _core.mlp_backward(
+            mlp.layout, mlp.weights, saved, out, [40], (True, True), threads
+        )
         results.append(b"".join(array.tobytes() for array in (out, *gradients)))
     assert len(set(results)) == 1
 
@@ -124,7 +131,12 @@ def test_noise_is_factorised_and_can_be_turned_off():
 
 def test_sizes_that_do_not_fit_are_refused():
     weights, x = torch.zeros(8), (torch.zeros(1, 3),)
-    layouts = [((3, 2), (2,), (2,), False), ((3,), (), (), False), ((3, 2), (), (3,), False), ((3, 2**40), (), (2**40,), False)]
+    layouts = [
+        ((3, 2), (2,), (2,), False),
+        ((3,), (), (), False),
+        ((3, 2), (), (3,), False),
+        ((3, 2**40), (), (2**40,), False),
+    ]
     for layout in layouts:
         with pytest.raises(ValueError, match="MLP"):
             _core.mlp_forward(layout, weights, x, 1)

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import pyrl
-from pyrl.replay import placement
 from pyrl._nested import map_fields
+from pyrl.replay import placement
 
 
 @pytest.fixture(params=["host", "cuda"])
