@@ -1,6 +1,7 @@
 """AMC against uniform pruning and random search, on the network of examples/amc_fashion_mnist.py.
 
 Usage: python -m bench.pruning DATA [--out DIR] [--seeds 0 1 2] [--macs 0.5 0.25]
+    [--episodes 200]
 
 Finished runs are kept in DIR. The latencies are timed at the end, and need an idle machine.
 """
@@ -15,7 +16,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from examples.amc_fashion_mnist import accuracy, plain_network, read_splits, train
+from examples.amc_fashion_mnist import accuracy, fine_tune, plain_network, read_splits, train
 from pyrl import amc
 
 METHODS = {"AMC": amc.search, "Random": amc.random_search, "Uniform": amc.uniform}
@@ -33,7 +34,7 @@ def original(out, training):
     return model.eval()
 
 
-def prune(model, splits, method, macs, seed, file):
+def prune(model, splits, method, macs, episodes, seed, file):
     training, validation, test = splits
     evaluating = []
 
@@ -44,13 +45,13 @@ def prune(model, splits, method, macs, seed, file):
         return score
 
     start = time.process_time()
-    options = {} if method == "Uniform" else {"progress": False}
+    options = {} if method == "Uniform" else {"episodes": episodes, "progress": False}
     result = METHODS[method](model, training.pixels[:512], evaluate, macs, seed=seed, **options)
     found = {"seconds": time.process_time() - start, "evaluating": sum(evaluating)}
     found |= {"ratio": result.macs_ratio, "widths": list(result.widths.values())}
     found["before"] = accuracy(result.model, test)
     torch.manual_seed(seed)
-    found["after"] = accuracy(train(result.model, training, 1, 2e-3), test)
+    found["after"] = accuracy(fine_tune(result.model, training), test)
     result.save(file.with_suffix(".pyrl"))
     file.write_text(json.dumps(found))
 
@@ -65,8 +66,9 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default="runs/pruning")
-    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--macs", type=float, nargs="+", default=[0.5, 0.25])
+    parser.add_argument("--episodes", type=int, default=200)
     flags = parser.parse_args()
     torch.set_num_threads(1)
     flags.out.mkdir(parents=True, exist_ok=True)
@@ -77,20 +79,19 @@ def main():
         for macs in flags.macs
         for method in METHODS
     }
+    # Uniform pruning at the whole cost cuts nothing, and shows what fine-tuning alone gains.
+    rows = {**rows, (1, "Uniform"): {0: flags.out / "Uniform-1-0.json"}}
     for (macs, method), files in rows.items():
         for seed, file in files.items():
             if not file.exists():
-                prune(model, splits, method, macs, seed, file)
+                prune(model, splits, method, macs, flags.episodes, seed, file)
 
     print("| Method | Cost | Before fine-tuning | After | Latency, ms | Search, s | Evaluating |")
     print("|---|---|---|---|---|---|---|")
-    print(f"| Original | 1 | {accuracy(model, splits[2]):.2f} | | {milliseconds(model):.1f} | | |")
     for (_, method), files in rows.items():
         runs = [json.loads(file.read_text()) for file in files.values()]
         for run, file in zip(runs, files.values(), strict=True):
             run["ms"] = milliseconds(amc.load(file.with_suffix(".pyrl"), model))
-        if not runs:
-            continue
         mean = {
             key: statistics.fmean(run[key] for run in runs) for key in runs[0] if key != "widths"
         }

@@ -8,30 +8,10 @@ import pytest
 import torch
 
 import pyrl
+from bench.nec_keys import keys_and_queries
 from bench.plain_memory import searching_with_torch
 
 SIZES = [(1000, 64), (10_000, 64), (100_000, 64), (500_000, 128)]
-
-
-@functools.lru_cache(1)
-def keys_and_queries(kind, count, width):
-    """NEC's are its tables after a run on CartPole, and the keys of the states that come next."""
-    if kind == "random":
-        return torch.randn(count + 32, width, generator=torch.Generator().manual_seed(0)).split(
-            count
-        )
-    options = {
-        "key_size": width,
-        "num_envs": 64,
-        "train_every": 256,
-        "n_step": 50,
-        "rollout_steps": 10,
-    }
-    agent = pyrl.NEC.from_preset("CartPole-v1", seed=0, schedule_steps=50_000, **options)
-    while sum(map(len, agent.memory)) < count:
-        agent.learn(1000)
-    queries = agent.network.to_act(agent._scaling.observation(agent._collector.obs))[:32]
-    return torch.cat([table.keys for table in agent.memory])[:count], torch.from_numpy(queries)
 
 
 @pytest.mark.parametrize("name", ["pyrl", "torch", "faiss"])

@@ -70,6 +70,10 @@ def train(model, images, epochs, peak_rate):
     return model.eval()
 
 
+def fine_tune(model, images):
+    return train(model, images, 2, 3e-3)
+
+
 @torch.no_grad()
 def accuracy(model, images):
     guesses = torch.cat([model(part).argmax(1) for part in images.pixels.split(50)])
@@ -96,7 +100,7 @@ def main():
         flags.episodes,
     )
     print(f"At {result.macs_ratio:.1%} of the cost: {accuracy(result.model, test):.2f}%")
-    print(f"Fine-tuned: {accuracy(train(result.model, training, 1, 2e-3), test):.2f}%")
+    print(f"Fine-tuned: {accuracy(fine_tune(result.model, training), test):.2f}%")
     result.save("pruned.pyrl")
     result.plot("widths.png")
 

@@ -8,7 +8,7 @@
 namespace pyrl {
 namespace {
 
-// Covers the float32 rounding of norm + norm - cross, which is relative to the norms.
+// Covers the kernel's float32 rounding, which is relative to the norms.
 constexpr double kNormShare = 1 - 4e-6;
 // Beyond this a sum could overflow, so the key or query is never ruled out.
 constexpr double kLargestNorm = 1e36;
@@ -16,7 +16,8 @@ constexpr double kLargestNorm = 1e36;
 constexpr float kLeastStep = 1e-18f;
 
 struct Coding {
-  float step, norm;
+  float step;
+  double norm;
 };
 
 // Each value less its centre is within 0.501 steps of step * code.
@@ -34,7 +35,7 @@ Coding encode(const float* values, std::span<const float> centre, float levels, 
     code[i] = int8_t(whole), squares += whole * whole;
   }
   const double norm = double(step) * step * squares;
-  return {step, norm < kLargestNorm ? float(norm * kNormShare) : NAN};
+  return {step, norm < kLargestNorm ? norm * kNormShare : NAN};
 }
 
 }  // namespace
@@ -84,7 +85,8 @@ void KeyCodes::code_row(const float* keys, int64_t slot) {
     std::memcpy(line->bytes + at, &four, 4);
   }
   std::memcpy(line[0].bytes + at, &coding.step, 4);
-  std::memcpy(line[1].bytes + at, &coding.norm, 4);
+  const auto base = float(coding.norm - std::pow(error_per_step() * coding.step, 2));
+  std::memcpy(line[1].bytes + at, &base, 4);
 }
 
 void KeyCodes::prepare(const float* values, Query& query) const {
@@ -106,20 +108,16 @@ void KeyCodes::prepare(const float* values, Query& query) const {
     query.offsets[sum_of(i)] -= 128 * query.code[i];
   }
   query.error = std::sqrt(squared_error);
-  query.screen = {lines_.data()->bytes,
-                  groups(),
-                  query.code.data(),
-                  query.offsets.data(),
-                  2 * coding.step,
-                  coding.norm,
-                  float(0.502 * std::sqrt(double(width()))),
-                  INFINITY,
-                  false};
+  query.squared_norm = coding.norm, query.key_error_per_step = error_per_step();
+  query.screen = {lines_.data()->bytes, groups(), query.code.data(), query.offsets.data(),
+                  -2 * coding.step,     0,        INFINITY,          false};
 }
 
 void KeyCodes::Query::keep_within(float squared_distance) {
   // A float32 sum of 4,096 squares can be low by 3e-5 of itself, and by what underflows.
-  screen.reach = float((std::sqrt(squared_distance + 1e-34) + error) * (1 + 1e-4));
+  const double reach = (std::sqrt(squared_distance + 1e-34) + error) * (1 + 1e-4);
+  screen.slope = float(-2 * reach * key_error_per_step);
+  screen.limit = float(reach * reach - squared_norm);
 }
 
 }  // namespace pyrl

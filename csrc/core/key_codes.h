@@ -3,8 +3,13 @@
 // A key x is kept as step * code, with 8-bit codes, for x less a centre shared by all keys. By the
 // triangle inequality its distance from a query is at least the distance between the two codings
 // less both coding errors. So the centre affects speed, and never the result.
+//
+// With the key's error at most e * step, and r the distance to beat plus the query's error, a key
+// is too far if |key|^2 + |query|^2 - 2 key.query > (r + e * step)^2. Its base is |key|^2 - (e *
+// step)^2.
 #pragma once
 
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -22,7 +27,7 @@ class KeyCodes {
     std::vector<int8_t> code;
     std::vector<uint16_t> offsets;
     Screen screen;
-    double error;
+    double error, squared_norm, key_error_per_step;
     // Lets through every key whose float32 squared distance can be at most this.
     void keep_within(float squared_distance);
   };
@@ -44,6 +49,7 @@ class KeyCodes {
   };
 
   int64_t groups() const { return (width() + 15) / 16 * kGroupsPerSum; }
+  double error_per_step() const { return 0.502 * std::sqrt(double(width())); }
   void code_new_rows(const float* keys, int64_t count);
   void code_row(const float* keys, int64_t slot);
 

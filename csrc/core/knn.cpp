@@ -102,8 +102,11 @@ class Share {
         kMostKeysPerRound / kKeysPerStride);
     for (int64_t done = 0, step = 1; done < strides;
          done += step, step = std::min(2 * step, per_round)) {
-      for (size_t q = 0; q < coded_.size(); ++q)
-        screen(q, begin_ / kBlockKeys + done, std::min(step, strides - done), strides);
+      const int64_t block = begin_ / kBlockKeys + done, blocks = std::min(step, strides - done);
+      for (size_t q = 0; q < coded_.size(); ++q) {
+        if (q > 0) fetch_part(q - 1, coded_.size() - 1, block + blocks, blocks, strides);
+        screen(q, block, blocks, strides);
+      }
     }
     for (size_t q = 0; q < coded_.size(); ++q) measure_waiting(q);
   }
@@ -121,6 +124,19 @@ class Share {
         kernels().squared_distances(query(q), search_.keys + begin * search_.width, nullptr, count,
                                     search_.width, distances);
         best_[q].offer(distances, count, [begin](int64_t i) { return begin + i; });
+      }
+    }
+  }
+
+  // The later queries of a round find its codes in the cache, and share out fetching the next.
+  void fetch_part(int64_t part, int64_t parts, int64_t block, int64_t blocks, int64_t apart) const {
+    const Screen& screen = coded_[0].screen;
+    const int64_t bytes = code_block_bytes(screen.groups), lines = blocks * bytes / 64;
+    for (int64_t line = lines * part / parts, end = lines * (part + 1) / parts; line < end;
+         ++line) {
+      for (int stream = 0; stream < kScreenStreams; ++stream) {
+        const uintptr_t at = uintptr_t(screen.codes) + (block + stream * apart) * bytes + 64 * line;
+        __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
       }
     }
   }

@@ -63,7 +63,7 @@ enum class Operation : uint8_t {
 constexpr int64_t kMapOverrun = 15;
 
 // A block of codes is a cache line for each group of four dimensions, with four bytes for each of
-// 16 keys; then a line of the keys' steps, and a line of their squared norms. See core/key_codes.h.
+// 16 keys; then a line of the keys' steps, and a line of their bases. See core/key_codes.h.
 constexpr int kBlockKeys = 16, kScreenStreams = 4, kQueryLevels = 63;
 // Products are summed in 16 bits over this many groups: one sum for each group's first two
 // dimensions, and one for its last two. The sums may wrap on the way, but must end within range.
@@ -75,9 +75,8 @@ struct Screen {
   int64_t groups;
   const int8_t* query;
   const uint16_t* offsets;  // each sum's start, which undoes the 128 added to the keys' codes
-  float twice_query_step, query_norm;
-  // A key is ruled out if its coding is farther than reach + error_per_step * its step.
-  float error_per_step, reach;
+  // A key is ruled out if its base + its step * (per_dot * the codes' dot product + slope) > limit.
+  float per_dot, slope, limit;
   bool from_memory;  // no earlier query has fetched these codes
 };
 

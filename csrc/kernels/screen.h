@@ -85,14 +85,11 @@ int64_t screen_blocks(const Screen& given, int64_t first_block, int64_t blocks, 
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const Lanes step = load_as<Lanes>(at(v, s.groups * 64));
-      const Lanes norm = load_as<Lanes>(at(v, s.groups * 64 + 64));
-      const Lanes cross = __builtin_convertvector(dots[v], Lanes) * step;
-      const Lanes apart_squared =
-          multiply_add(cross, in_every_lane(-s.twice_query_step), norm + s.query_norm);
-      const Lanes reach =
-          multiply_add(step, in_every_lane(s.error_per_step), in_every_lane(s.reach));
+      const Lanes base = load_as<Lanes>(at(v, s.groups * 64 + 64));
+      const Lanes slope = multiply_add(__builtin_convertvector(dots[v], Lanes),
+                                       in_every_lane(s.per_dot), in_every_lane(s.slope));
       // A NaN anywhere lets the key through.
-      ruled_out |= uint64_t(lanes_set(apart_squared > reach * reach)) << (v * kLanes);
+      ruled_out |= uint64_t(lanes_set(multiply_add(step, slope, base) > s.limit)) << (v * kLanes);
     }
     for (uint64_t kept = ~ruled_out; kept; kept &= kept - 1) {
       const int bit = __builtin_ctzll(kept);

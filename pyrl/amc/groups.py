@@ -91,9 +91,7 @@ def _coupled(model: nn.Module, example: Tensor) -> Iterator[list[tuple[Any, ...]
             ]
 
 
-def _ranked(
-    model: nn.Module, found: list[tuple[Any, ...]], order: dict[str, int]
-) -> Group:
+def _ranked(model: nn.Module, found: list[tuple[Any, ...]], order: dict[str, int]) -> Group:
     """By the L1 norm of the weights that read each channel, or failing that make it."""
     width = 1 + max(int(own.max()) for *_, own in found)
     norms, sizes = torch.zeros(2, width, dtype=torch.float64, device="cpu"), []

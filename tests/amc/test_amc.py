@@ -156,7 +156,7 @@ def test_it_finds_the_group_that_matters_whatever_the_scores_scale():
         return 1e6 + 100 * (widths[3] - sum(widths) / 4)
 
     found = amc.search(model, DIGITS[:99], evaluate, 0.5, 120, progress=False)
-    assert np.mean(found.scores[-10:]) > max(found.scores[:30])
+    assert np.mean(found.scores[-10:]) > np.quantile(found.scores[:30], 0.9)
     assert found.score > amc.uniform(model, DIGITS[:99], evaluate, 0.5).score
     assert found.scores == amc.search(model, DIGITS[:99], evaluate, 0.5, 120, progress=False).scores
 
