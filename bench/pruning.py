@@ -80,11 +80,11 @@ def main():
         for method in METHODS
     }
     # Uniform pruning at the whole cost cuts nothing, and shows what fine-tuning alone gains.
-    rows = {**rows, (1, "Uniform"): {0: flags.out / "Uniform-1-0.json"}}
-    for (macs, method), files in rows.items():
-        for seed, file in files.items():
-            if not file.exists():
-                prune(model, splits, method, macs, flags.episodes, seed, file)
+    rows = {**rows, (1, "Uniform"): {flags.seeds[-1]: flags.out / "Uniform-1.json"}}
+    for seed in flags.seeds:
+        for (macs, method), files in rows.items():
+            if seed in files and not files[seed].exists():
+                prune(model, splits, method, macs, flags.episodes, seed, files[seed])
 
     print("| Method | Cost | Before fine-tuning | After | Latency, ms | Search, s | Evaluating |")
     print("|---|---|---|---|---|---|---|")

@@ -29,9 +29,9 @@ ROWS = {
     "TD3 64": Row("TD3", "Pendulum-v1", 64, 100, 300),
     "SAC 256": Row("SAC", "Pendulum-v1", 256, 256, 80),
     "TD3 256": Row("TD3", "Pendulum-v1", 256, 256, 120),
-    "DQN Pong": Row("DQN", "PongNoFrameskip-v4", 512, 32, 120),
+    "DQN Pong": Row("DQN", "PongNoFrameskip-v4", 512, 32, 80),
 }
-STRETCHES = 4
+STRETCHES = 3
 LEARNING_STARTS = 100
 
 

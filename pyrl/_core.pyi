@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+LEAST_CODED_KEYS: int
 MAX_BATCH: int
 MAX_CAPACITY: int
 MAX_CARD_FIELDS: int

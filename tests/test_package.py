@@ -31,8 +31,9 @@ def test_tensors_work_under_a_torch_without_the_exchange_api(run_python):
         target, source = torch.nn.Parameter(torch.zeros(2)), torch.nn.Parameter(torch.ones(2))
         pyrl.soft_update([target], [source], 0.25)
         print(pyrl.n_step_returns(target, source, [1, 1], [0, 0]).tolist())
+        print(bool(pyrl.A2C("CartPole-v1").learn(10)._gradient._replay))
     """)
-    assert printed == "[0.25, 0.25]\n"
+    assert printed == "[0.25, 0.25]\nTrue\n"
 
 
 def test_the_environment_variable_forces_a_level(run_python):

@@ -27,6 +27,8 @@ FUNCTIONS = {
     "extremes": lambda x, y, i: (
         x.max(1).values * y.amin(1) + x.min(0, True).values.sum() * y.amax()
     ),
+    "ties": lambda x, y, i: x.clamp(min=0).amin(1) + x.amax(0).sum(),
+    "masks": lambda x, y, i: torch.where((y > 0).logical_and(y < 1), x, y).masked_fill(i == 2, 3),
     "argmax": lambda x, y, i: x.gather(1, y.clamp(max=0).max(1, True).indices),
     "gather": lambda x, y, i: x.gather(1, i) * x.t().gather(0, i.t()).t(),
     "scatter": lambda x, y, i: (
@@ -97,6 +99,7 @@ def test_networks_in_a_chain_with_nested_inputs():
     "function",
     [
         lambda x, y, i: x.sin(),
+        lambda x, y, i: x * ((y > 0) + (y > 1)),
         lambda x, y, i: x * y.sum().item(),
         lambda x, y, i: x * y.double(),
         lambda x, y, i: x * (i + 2**30 - 2**30),

@@ -120,6 +120,7 @@ void bind_knn(py::module_& module) {
       .def("update", &BoundCodes::update)
       .def("nbytes", [](const BoundCodes& self) { return self.codes.bytes(); });
   module.def("nearest", nearest);
+  module.attr("LEAST_CODED_KEYS") = kLeastCodedKeys;
 }
 
 }  // namespace pyrl

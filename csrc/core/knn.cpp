@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/selection.h"
 #include "core/thread_pool.h"
 #include "kernels/dispatch.h"
 
@@ -12,64 +13,8 @@ namespace pyrl {
 namespace {
 
 constexpr int64_t kQueriesPerPass = 64;
-constexpr int64_t kMostKeysPerRound = 512;
 constexpr int64_t kWorkPerThread = 1 << 20;
 constexpr int64_t kKeysPerStride = kScreenStreams * kBlockKeys;
-
-// Moves the k least to the front, and returns the largest of them. Comparisons of distances cannot
-// be predicted, so the partition has no branch.
-Neighbour keep_least(Neighbour* all, int64_t count, int64_t k) {
-  int64_t low = 0, high = count;
-  for (int rounds = 0; high - low > 2 && rounds < 48; ++rounds) {
-    Neighbour &first = all[low], &middle = all[(low + high) / 2], &last = all[high - 1];
-    const Neighbour least = std::min({first, middle, last}), most = std::max({first, middle, last});
-    const Neighbour pivot = first ^ middle ^ last ^ least ^ most;
-    first = least, middle = most, last = pivot;
-    int64_t below = low;
-    for (int64_t i = low; i < high - 1; ++i) {
-      const Neighbour value = all[i];
-      all[i] = all[below], all[below] = value;
-      below += value < pivot;
-    }
-    std::swap(all[below], last);
-    if (below == k - 1) return pivot;
-    below < k ? low = below + 1 : high = below;
-  }
-  std::nth_element(all + low, all + k - 1, all + high);
-  return all[k - 1];
-}
-
-// Keeps the k least candidates offered, in room that is cut back to k whenever it fills.
-class Best {
- public:
-  static int64_t room_for(int64_t k) { return 2 * k + kMostKeysPerRound; }
-  Best(Neighbour* room, int64_t k) : room_(room), k_(k) {}
-
-  std::span<const Neighbour> kept() const { return {room_, size_t(count_)}; }
-  // NaN until k have come.
-  float bound() const { return same_bits<float>(uint32_t(bound_ >> 32)); }
-
-  // Up to kMostKeysPerRound at a time.
-  template <class SlotOf>
-  void offer(const float* distances, int64_t count, SlotOf slot_of) {
-    uint32_t least = ~0u;
-    for (int64_t i = 0; i < count; ++i) least = std::min(least, distance_bits(distances[i]));
-    if (least > bound_ >> 32) return;
-    const Neighbour bound = bound_;
-    Neighbour* end = room_ + count_;
-    for (int64_t i = 0; i < count; ++i) {
-      *end = neighbour(distance_bits(distances[i]), slot_of(i));
-      end += *end < bound;
-    }
-    count_ = end - room_;
-    if (count_ >= k_ + (k_ + 1) / 2) bound_ = keep_least(room_, std::exchange(count_, k_), k_);
-  }
-
- private:
-  Neighbour* room_;
-  int64_t k_, count_ = 0;
-  Neighbour bound_ = kNoNeighbour;
-};
 
 // Some queries against one run of a table's keys. run() allocates nothing.
 class Share {
@@ -79,14 +24,16 @@ class Share {
         queries_(search_.queries + first_query * search_.width),
         begin_(begin),
         end_(end),
-        room_(new Neighbour[queries * Best::room_for(search_.k)]) {
+        room_(new Neighbour[queries * Best::room_for(search_.k)]),
+        distances_(new float[queries * kRow]) {
+    best_.reserve(queries);
     for (int64_t q = 0; q < queries; ++q)
       best_.emplace_back(&room_[q * Best::room_for(search_.k)], search_.k);
     if (!table.codes) return;
     coded_.resize(queries);
     for (int64_t q = 0; q < queries; ++q) table.codes->prepare(query(q), coded_[q]);
     coded_[0].screen.from_memory = true;
-    waiting_.reset(new uint32_t[queries * kMostKeysPerRound]);
+    waiting_.reset(new uint32_t[queries * kRow]);
     waiting_count_.resize(queries);
   }
 
@@ -95,12 +42,12 @@ class Share {
   void run() {
     if (coded_.empty()) return scan(begin_, end_);
     // The keys that are left over come first, and give the screen a bound to start from.
-    const int64_t strides = std::max<int64_t>(0, end_ - begin_ - 2 * search_.k) / kKeysPerStride;
+    const int64_t strides = std::max<int64_t>(0, end_ - begin_ - 6 * search_.k) / kKeysPerStride;
     scan(begin_ + strides * kKeysPerStride, end_);
     const int64_t per_round = std::clamp<int64_t>(
         (coded_.size() > 1 ? 20'000 : 80'000) / (search_.width * kKeysPerStride), 1,
         kMostKeysPerRound / kKeysPerStride);
-    for (int64_t done = 0, step = 1; done < strides;
+    for (int64_t done = 0, step = std::min<int64_t>(4, per_round); done < strides;
          done += step, step = std::min(2 * step, per_round)) {
       const int64_t block = begin_ / kBlockKeys + done, blocks = std::min(step, strides - done);
       for (size_t q = 0; q < coded_.size(); ++q) {
@@ -116,15 +63,17 @@ class Share {
 
   // Each run of keys meets every query while it is in the cache.
   void scan(int64_t begin, int64_t end) {
-    const int64_t step = std::clamp<int64_t>(4096 / (search_.width + 1) / 4 * 4 + 4, 4, 256);
-    float distances[kMostKeysPerRound];
-    for (; begin < end; begin += step) {
-      const int64_t count = std::min(step, end - begin);
-      for (size_t q = 0; q < best_.size(); ++q) {
-        kernels().squared_distances(query(q), search_.keys + begin * search_.width, nullptr, count,
-                                    search_.width, distances);
-        best_[q].offer(distances, count, [begin](int64_t i) { return begin + i; });
+    const int64_t step = 4096 / (search_.width + 1) / 4 * 4 + 4;
+    for (; begin < end; begin += kMostKeysPerRound) {
+      const int64_t count = std::min(kMostKeysPerRound, end - begin);
+      for (int64_t done = 0; done < count; done += step) {
+        for (size_t q = 0; q < best_.size(); ++q)
+          kernels().squared_distances(query(q), search_.keys + (begin + done) * search_.width,
+                                      nullptr, std::min(step, count - done), search_.width,
+                                      &distances_[q * kRow + done]);
       }
+      for (size_t q = 0; q < best_.size(); ++q)
+        best_[q].offer(&distances_[q * kRow], count, [begin](int64_t i) { return begin + i; });
     }
   }
 
@@ -152,12 +101,12 @@ class Share {
         __builtin_prefetch(search_.keys + survivors[i] * search_.width + at, 0, 2);
     }
     measure_waiting(q);
-    std::copy_n(survivors, waiting_count_[q] = count, &waiting_[q * kMostKeysPerRound]);
+    std::copy_n(survivors, waiting_count_[q] = count, &waiting_[q * kRow]);
   }
 
   void measure_waiting(size_t q) {
     if (!waiting_count_[q]) return;
-    const uint32_t* slots = &waiting_[q * kMostKeysPerRound];
+    const uint32_t* slots = &waiting_[q * kRow];
     float distances[kMostKeysPerRound];
     kernels().squared_distances(query(q), search_.keys, slots, waiting_count_[q], search_.width,
                                 distances);
@@ -165,10 +114,14 @@ class Share {
     bounds_stale_ |= uint64_t{1} << q;
   }
 
+  // Not a power of two, which would put every query's row in the same cache sets.
+  static constexpr int64_t kRow = kMostKeysPerRound + 16;
+
   Search search_;
   const float* queries_;
   int64_t begin_, end_;
   std::unique_ptr<Neighbour[]> room_;
+  std::unique_ptr<float[]> distances_;
   std::vector<Best> best_;
   std::vector<KeyCodes::Query> coded_;
   std::unique_ptr<uint32_t[]> waiting_;
@@ -226,9 +179,20 @@ void find_nearest(std::span<const TableSearch> tables, int threads) {
         return part == parts ? search.key_count
                              : search.key_count * part / parts / kBlockKeys * kBlockKeys;
       };
-      groups.push_back({&search, first, queries_in(search), shares.size(), parts});
-      for (int64_t part = 0; part < parts; ++part)
-        shares.emplace_back(table, first, queries_in(search), edge(part), edge(part + 1));
+      const int64_t queries = queries_in(search);
+      // Splitting the keys repeats the work of finding a bound, so many queries are split instead.
+      const bool by_query = queries >= 8 * parts;
+      if (!by_query) groups.push_back({&search, first, queries, shares.size(), parts});
+      for (int64_t part = 0; part < parts; ++part) {
+        if (by_query) {
+          const int64_t begin = queries * part / parts,
+                        count = queries * (part + 1) / parts - begin;
+          groups.push_back({&search, first + begin, count, shares.size(), 1});
+          shares.emplace_back(table, first + begin, count, 0, search.key_count);
+        } else {
+          shares.emplace_back(table, first, queries, edge(part), edge(part + 1));
+        }
+      }
     }
     parallel_for(int64_t(shares.size()), int(useful), [&](int64_t i) { shares[i].run(); });
     for (const Group& group : groups) merge(group, shares, candidates);

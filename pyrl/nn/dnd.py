@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, from_numpy, nn
 
-from pyrl import _checks
+from pyrl import _checks, _core
 from pyrl.nn.knn import Index, nearest
 
 _TABLES = ("keys", "values", "ids", "has_id", "used_at", "written_at")
@@ -62,8 +62,13 @@ class DND(nn.Module):
         self._index = Index()
         self._gradients: list[_Gradient] = []
 
+    @property
+    def _keys(self) -> Tensor:
+        """`keys` without `Module.__getattr__`, which is a good part of a small search."""
+        return self._buffers["keys"]  # type: ignore[return-value]
+
     def __len__(self) -> int:
-        return len(self.keys)
+        return self._keys.shape[0]
 
     @property
     def nbytes(self) -> int:
@@ -76,34 +81,41 @@ class DND(nn.Module):
         return f"key_dim={self.key_dim}, capacity={self.capacity}, k={self.k}, size={len(self)}"
 
     def _as_keys(self, name: str, given: Any) -> Tensor:
-        keys = self.keys
-        if keys.dtype != torch.float32:
+        keys = self._keys
+        if keys.dtype is not torch.float32:
             raise TypeError(f"the memory must stay float32, and was cast to {keys.dtype}")
-        rows = torch.as_tensor(given, dtype=torch.float32, device=keys.device)
-        if rows.ndim != 2 or rows.shape[1] != self.key_dim:
+        rows = given
+        if not (
+            type(rows) is Tensor and rows.dtype is torch.float32 and rows.is_cpu and keys.is_cpu
+        ):
+            rows = torch.as_tensor(given, dtype=torch.float32, device=keys.device)
+        if rows.shape[1:] != (self.key_dim,):
             raise ValueError(f"{name}: expected shape (B, {self.key_dim}), got {tuple(rows.shape)}")
-        return rows.contiguous()
+        return rows.contiguous()  # type: ignore[no-any-return]
 
     def search(self, queries: Any) -> tuple[Tensor, Tensor]:
         """Exact squared distances and slots, of shape (B, min(k, len(self))), nearest first.
 
         Changes nothing and has no gradient. A query with a NaN gets NaN distances.
         """
-        queries = self._as_keys("queries", queries)
-        keys = self.keys
-        if not len(keys):
+        table = self._table_for(queries := self._as_keys("queries", queries))
+        if not table[-1]:
             nothing = queries.new_empty((len(queries), 0))
             return nothing, nothing.long()
-        ((distance, slots),) = nearest([self._table_for(queries)])
-        return (
-            (distance, slots)
-            if isinstance(slots, Tensor)
-            else (from_numpy(distance), from_numpy(slots))
-        )
+        ((distance, slots),) = nearest([table])
+        if type(slots) is np.ndarray:
+            return from_numpy(distance), from_numpy(slots)
+        return distance, slots
 
-    def _table_for(self, queries: Any) -> tuple[Tensor, Index, Any, int]:
-        keys = self.keys
-        return keys, self._index, queries, min(self.k, keys.shape[0])
+    def _table_for(self, queries: Any) -> tuple[Tensor, Index | None, Any, int]:
+        keys = self._keys
+        size = keys.shape[0]
+        return (
+            keys,
+            self._index if size >= _core.LEAST_CODED_KEYS else None,
+            queries,
+            min(self.k, size),
+        )
 
     def forward(self, queries: Any) -> Tensor:
         """Values of shape (B,). In training mode the neighbours count as used, and can learn."""
@@ -284,8 +296,8 @@ def read_each(memories: Sequence[DND], queries: Sequence[Any]) -> Tensor:
 def look_up(memories: Sequence[DND], queries: Any, *, count_as_use: bool) -> Any:
     """Every memory's value for each query, as a NumPy (B, memories). An empty one gives 0."""
     result = np.zeros((len(queries), len(memories)), np.float32)
-    filled = [(column, memory) for column, memory in enumerate(memories) if memory.keys.shape[0]]
-    on_host = not filled or filled[0][1].keys.is_cpu
+    filled = [(column, memory) for column, memory in enumerate(memories) if len(memory)]
+    on_host = not filled or filled[0][1]._keys.is_cpu
     queries = (
         np.ascontiguousarray(queries) if on_host else filled[0][1]._as_keys("queries", queries)
     )

@@ -57,6 +57,8 @@ def nearest(tables: Sequence[tuple[Tensor, Index | None, Any, int]]) -> list[tup
         ],
         torch.get_num_threads(),
     )
+    if None not in found:
+        return found  # type: ignore[return-value]
     return [
         result or _nearest_with_torch(keys, queries.detach(), k)
         for result, (keys, _, queries, k) in zip(found, tables, strict=True)

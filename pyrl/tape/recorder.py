@@ -104,7 +104,7 @@ class Recorder(TorchDispatchMode):
                 value = apply("truncate", value)
         elif name == "arange":
             value = self.draft.constant(result.numpy().copy())
-        elif name in RULES:
+        elif name in RULES and not (name == "add" and result.dtype == torch.bool):
             value = RULES[name](*self.read(args), **{k: self.read(v) for k, v in kwargs.items()})
         else:
             raise UnrecordableError("there is no rule for it")
