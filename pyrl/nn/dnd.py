@@ -91,7 +91,7 @@ class DND(nn.Module):
             rows = torch.as_tensor(given, dtype=torch.float32, device=keys.device)
         if rows.shape[1:] != (self.key_dim,):
             raise ValueError(f"{name}: expected shape (B, {self.key_dim}), got {tuple(rows.shape)}")
-        return rows.contiguous()  # type: ignore[no-any-return]
+        return rows.contiguous()
 
     def search(self, queries: Any) -> tuple[Tensor, Tensor]:
         """Exact squared distances and slots, of shape (B, min(k, len(self))), nearest first.
