@@ -45,7 +45,7 @@ SAC_OPTIONS = [
 ]
 ROWS = [
     *(Row("CartPole-v1", name, 475) for name in ("dqn", "ppo", "a2c")),
-    # Earlier presets of these two failed on seeds 0 to 4, which are therefore spent.
+    # Seeds 0 to 4 showed that earlier presets of these agents were unreliable, and so are spent.
     Row("CartPole-v1", "rainbow", 475, seeds=range(5, 10)),
     *(Row("CartPole-v1", name, 400, range(5, 10)) for name in ("asyncq", "asyncq --n-step 1")),
     Row("CartPole-v1", "nec", 400),

@@ -7,6 +7,7 @@ import numpy as np
 
 from pyrl._extras import import_extra
 from pyrl.cli.settings import read_config_file
+from pyrl.training.options import is_none
 from pyrl.training.run_folder import COLUMNS, CONFIG, read_metrics
 
 _POINTS = 50
@@ -48,9 +49,9 @@ def _label(settings: dict[str, Any], all_in_panel: list[dict[str, Any]]) -> str:
     alike = [each for each in all_in_panel if each.get("algorithm") == settings.get("algorithm")]
     apart = []
     for name, value in settings.items():
-        values = [each.get(name, value) for each in alike]
-        if 2 * values.count(value) <= len(values) and value is not False:
-            apart.append(name if value is True else f"{name}={value}")
+        if 2 * [each.get(name) for each in alike].count(value) <= len(alike):
+            spelled = {"True": name, "False": f"no-{name}"}
+            apart.append(spelled.get(str(value), f"{name}={value}"))
     return " ".join([str(settings.get("algorithm")), *apart[:4], *["..."] * (len(apart) > 4)])
 
 
@@ -64,6 +65,9 @@ def _draw(axes: Any, groups: list[tuple[dict[str, Any], list[Any]]]) -> None:
         label = f"{_label(settings, [each for each, _ in groups])} ({len(curves)})"
         (line,) = axes.plot(grid, middle, label=label, marker="o" if grid[0] == end else None)
         axes.fill_between(grid, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    ends = [line.get_xdata()[-1] for line in axes.lines]
+    if max(ends) > 4 * min(ends):  # or the short runs could not be told apart
+        axes.set_xscale("log")
     for text in axes.legend(fontsize="x-small").get_texts():
         text.set_parse_math(False)
 
@@ -73,9 +77,8 @@ def plot(paths: list[Path], out: Path, metric: str = "return_mean") -> None:
     panels: dict[str, dict[str, tuple[dict[str, Any], list[Any]]]] = defaultdict(dict)
     for run in _runs(paths):
         if (curve := _curve(run, metric)).size:
-            settings = {
-                k: v for k, v in read_config_file(run / CONFIG).items() if k not in _NO_EFFECT
-            }
+            config = read_config_file(run / CONFIG).items()
+            settings = {k: v for k, v in config if k not in _NO_EFFECT and not is_none(v)}
             groups = panels[str(settings.get("env"))]
             groups.setdefault(repr(sorted(settings.items())), (settings, []))[1].append(curve)
     if not panels:

@@ -169,7 +169,7 @@ def test_plot_draws_the_median_and_a_band_over_seeds(tmp_path, monkeypatch):
     (axes,) = drawn[0].axes
     assert {line.get_label(): set(line.get_ydata()) for line in axes.lines} == {
         "dqn double (3)": {2},
-        "dqn (1)": {5},
+        "dqn no-double (1)": {5},
     }
     assert set(axes.collections[0].get_paths()[0].vertices[:, 1]) == {1, 9}
     assert "<svg" in (tmp_path / "curves.SVG").read_text()
