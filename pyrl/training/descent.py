@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -29,6 +30,10 @@ class Descent(Adam):
             eps=config.adam_eps,
             max_grad_norm=config.max_grad_norm,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = "parameters", "_rates", "_floor"
+        return super().__getstate__() | {name: getattr(self, name) for name in own}
 
     def descend(self, progress: float, target: SoftUpdate | None = None, tau: float = 1.0) -> None:
         """A step without torch's hooks, which take longer than a small network's step."""

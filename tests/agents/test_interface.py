@@ -201,3 +201,10 @@ def test_an_agents_buffer_is_freed_with_it():
         assert buffer() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("name", "env"), [("Rainbow", "CartPole-v1"), ("SAC", "Pendulum-v1")])
+def test_a_deep_copy_goes_on_alike_and_apart(name, env):
+    agent = small(name, env, normalize_observations=True).learn(70)
+    twin = copy.deepcopy(agent)
+    assert torch.equal(state(agent.learn(40)), state(twin.learn(40)))
