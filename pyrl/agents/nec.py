@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
+import torch
 from torch import nn
 
 from pyrl import losses
@@ -16,6 +17,7 @@ from pyrl.agents.exploration import EpsilonOptions, epsilon_greedy
 from pyrl.agents.off_policy import OffPolicyAgent
 from pyrl.nn import dnd
 from pyrl.replay import ReplayBuffer
+from pyrl.tape import Gradient
 from pyrl.training.actions import Choices
 from pyrl.training.checkpoint import Part
 from pyrl.training.collector import Step
@@ -71,6 +73,7 @@ class NEC(OffPolicyAgent[NECConfig]):
         self._actions = Choices(self.action_space, "NEC")
         self.network = builder.network("network", (config.key_size,))
         self.optimizer = Descent(config, [(self.network.parameters(), config.learning_rate)])
+        self._gradient = Gradient(self.optimizer.parameters, self.device, taped_rows=None)
         sizes = config.key_size, config.memory_size, config.neighbours
         self._tables = [
             dnd.DND(*sizes, config.kernel_delta, config.memory_alpha)
@@ -162,14 +165,13 @@ class NEC(OffPolicyAgent[NECConfig]):
         actions, counts = np.unique(batch.action, return_counts=True)
         tables = [self._tables[action] for action in actions]
 
-        keys = self.network.to_train(map_fields(self._deliver, obs))
-        q = dnd.read_each(tables, keys.split(counts.tolist()))
-        loss = losses.squared(q, self._deliver(batch.reward[order])).mean()
-        for parameter in self.optimizer.parameters:
-            parameter.grad = None
-        loss.backward()
+        def loss_of(obs: Any, returns: torch.Tensor) -> tuple[torch.Tensor, None]:
+            q = dnd.read_each(tables, self.network.to_train(obs).split(counts.tolist()))
+            return losses.squared(q, returns).mean(), None
+
+        loss, _ = self._gradient(loss_of, obs, batch.reward[order])
         self.optimizer.descend(progress)
         for table in tables:
             table.step(config.memory_learning_rate, config.memory_clip)
         self.updates += 1
-        return loss.detach()
+        return loss

@@ -22,7 +22,7 @@ class Gradient:
 
     The function gets tensors, and returns the loss and one further tensor or None. The call returns
     both without gradient: from a tape, as a float and an array that the next call overwrites.
-    Every call must pass the same function. Keeping it here would tie its agent into a cycle.
+    Taped calls must all pass the same function. Keeping it here would tie its agent into a cycle.
 
     Args:
         taped_rows: Calls whose first array has this many rows use a tape. The function must then
