@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from pyrl import _core
 from pyrl.agents import ALGORITHMS as _ALGORITHMS
-from pyrl.replay import Batch, PrioritizedReplayBuffer, ReplayBuffer, SumTree
+from pyrl.replay import (
+    Batch,
+    Hindsight,
+    PrioritizedReplayBuffer,
+    ReplayBuffer,
+    Sequences,
+    Steps,
+    SumTree,
+)
 from pyrl.returns import gae, n_step_returns
 
 if TYPE_CHECKING:
@@ -34,11 +42,14 @@ __all__ = [
     "TD3",
     "AsyncQ",
     "Batch",
+    "Hindsight",
     "PrioritizedReplayBuffer",
     "Rainbow",
     "ReplayBuffer",
     "SACv1",
+    "Sequences",
     "SoftUpdate",
+    "Steps",
     "SumTree",
     "gae",
     "load",
@@ -59,7 +70,7 @@ if _level := os.environ.get("PYRL_SIMD", "").strip().lower():
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("adapters", "amc", "losses", "nn", "optim"):
+    if name in ("adapters", "amc", "distributed", "losses", "nn", "optim"):
         return importlib.import_module(f"pyrl.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'pyrl' has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """Arrays in nested dicts and tuples."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,3 +26,11 @@ def fields(value: Any) -> Iterator[Any]:
 
 def rows_of(value: Any, which: Any) -> Any:
     return map_fields(lambda field: field[which], value)
+
+
+def joined(values: Sequence[Any]) -> Any:
+    """Values of one structure, one after another along the first axis."""
+    if len(values) == 1:
+        return values[0]
+    columns = zip(*map(fields, values), strict=True)
+    return map_fields(lambda _: np.concatenate(next(columns)), values[0])

@@ -10,7 +10,7 @@ void NewBatch::for_each_array(Visit visit) const {
   }
   using enum DType;
   for (const DType type : {kFloat32, kFloat32, kBool, kFloat32, kInt64}) visit(type, Shape());
-  if (with_length_) visit(kInt64, Shape());
+  if (last_ != Last::kNone) visit(last_ == Last::kLength ? kInt64 : kBool, Shape());
 }
 
 template <class Make>
@@ -29,12 +29,12 @@ void NewBatch::allocate(Make make) {
              reinterpret_cast<uint8_t*>(flat[2]),
              reinterpret_cast<float*>(flat[3]),
              reinterpret_cast<int64_t*>(flat[4]),
-             with_length_ ? reinterpret_cast<int64_t*>(flat[5]) : nullptr};
+             last_ == Last::kLength ? reinterpret_cast<int64_t*>(flat[5]) : nullptr};
 }
 
 void NewBatch::allocate_each_on(int device) {
   allocate([&](DType type, Shape shape) {
-    Allocation array = allocate_on(device, type, {&count_, 1}, shape);
+    Allocation array = allocate_on(device, type, lead_, shape);
     objects_.push_back(std::move(array.tensor));
     return array.data;
   });
@@ -44,13 +44,17 @@ static size_t room_for(int64_t count, DType type, Shape shape) {
   return padded(count * count_of(shape) * size_of(type));
 }
 
-NewBatch::NewBatch(const TransitionFormat& format, int64_t count, py::handle deliver,
-                   bool with_length)
-    : format_(format), count_(count), deliver_(deliver), with_length_(with_length) {
+NewBatch::NewBatch(const TransitionFormat& format, Shape lead, py::handle deliver, Last last)
+    : format_(format),
+      axes_{lead.front(), lead.back()},
+      lead_(axes_, lead.size()),
+      deliver_(deliver),
+      last_(last) {
   if (!PyLong_Check(deliver.ptr())) {
     allocate_each_on(kHost);
     return;
   }
+  const int64_t count = count_of(lead);
   size_t total = 0;
   for_each_array([&](DType type, Shape shape) { total += room_for(count, type, shape); });
   pinned_ = Card::at(deliver.cast<int>()).pinned(total);
@@ -61,7 +65,7 @@ NewBatch::NewBatch(const TransitionFormat& format, int64_t count, py::handle del
 }
 
 NewBatch::NewBatch(const TransitionFormat& format, int64_t count, Card& card)
-    : format_(format), count_(count) {
+    : format_(format), axes_{count}, lead_(axes_, 1) {
   allocate_each_on(card.index());
 }
 
@@ -71,7 +75,7 @@ py::tuple NewBatch::finish() {
     const py::object storage = card.upload(pinned_).tensor.attr("untyped_storage")();
     for_each_array([&](DType type, Shape shape) {
       const int64_t offset = data_[objects_.size()] - pinned_.data;
-      objects_.push_back(card.part(storage, offset, type, {&count_, 1}, shape));
+      objects_.push_back(card.part(storage, offset, type, lead_, shape));
     });
   } else if (!deliver_.is_none()) {
     for (py::object& object : objects_) {
@@ -84,11 +88,11 @@ py::tuple NewBatch::finish() {
   const py::object next_obs = format_.observation().nest(next);
   const py::object action = format_.action().nest(next);
   const py::object extras = format_.extras().nest(next);
-  const auto pack = [&](const auto&... length) {
+  const auto pack = [&](const auto&... last) {
     return py::make_tuple(obs, action, next[0], next_obs, next[1], next[2], next[3], next[4],
-                          extras, length...);
+                          extras, last...);
   };
-  return with_length_ ? py::tuple(pack(next[5])) : py::tuple(pack());
+  return last_ == Last::kNone ? py::tuple(pack()) : py::tuple(pack(next[5]));
 }
 
 }  // namespace pyrl

@@ -107,13 +107,13 @@ class BoundCardReplay {
   int64_t nbytes() const { return replay_.bytes; }
 
   void save(const py::function& write) {
-    size();
-    py::object copy;
-    {
-      std::lock_guard guard(lock_);
-      copy = memory_.attr("cpu")();
-    }
+    const py::object copy = on_host();
     save_snapshot(format_, CardImage(replay_, view_tensor(copy).data), write);
+  }
+
+  py::tuple export_rows(const py::slice& rows) {
+    const py::object copy = on_host();
+    return export_steps(format_, CardImage(replay_, view_tensor(copy).data), rows);
   }
 
   void load(const py::function& read, uint64_t bytes_at_most) {
@@ -125,6 +125,12 @@ class BoundCardReplay {
   }
 
  private:
+  py::object on_host() {
+    size();
+    std::lock_guard guard(lock_);
+    return memory_.attr("cpu")();
+  }
+
   template <class Launch, class... Arguments>
   void run(Launch launch, const Arguments&... arguments) {
     std::lock_guard guard(lock_);

@@ -1,5 +1,7 @@
 #include <pybind11/stl.h>
 
+#include <system_error>
+
 #include "bindings/areas.h"
 #include "bindings/locking.h"
 #include "core/replay.h"
@@ -16,6 +18,10 @@ PYBIND11_MODULE(_core, module) {
     } catch (const std::bad_alloc&) {
       PyErr_SetString(PyExc_MemoryError,
                       "there is not enough memory for this call, which changed nothing");
+    } catch (const std::system_error& failure) {
+      const auto message =
+          pybind11::reinterpret_steal<pybind11::object>(PyUnicode_DecodeFSDefault(failure.what()));
+      pybind11::set_error(PyExc_OSError, pybind11::make_tuple(failure.code().value(), message));
     }
   });
 

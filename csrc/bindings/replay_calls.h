@@ -2,6 +2,8 @@
 #pragma once
 
 #include "bindings/batch.h"
+#include "bindings/locking.h"
+#include "core/listing.h"
 #include "core/snapshot.h"
 
 namespace pyrl {
@@ -40,6 +42,23 @@ inline Replay load_snapshot(const TransitionFormat& format, const py::function& 
   return Snapshot::load(format.schema(), format.options(), next_block, bytes_at_most);
 }
 
+// A slice of the steps in order, as a batch's fields and then `truncated`.
+inline py::tuple export_steps(const TransitionFormat& format, const Contents& contents,
+                              const py::slice& rows) {
+  py::ssize_t begin, end, stride, length;
+  if (!rows.compute(count_steps(format.options(), contents), &begin, &end, &stride, &length))
+    throw py::error_already_set();
+  if (stride != 1) throw py::value_error("export: expected consecutive rows");
+  const int64_t count = length;
+  NewBatch batch(format, {&count, 1}, Py_None, NewBatch::Last::kFlag);
+  {
+    AllowThreads meanwhile(double(count) * double(format.row_bytes()));
+    list_steps(format.schema(), format.options(), contents, begin, count, batch.arrays(),
+               batch.flags());
+  }
+  return batch.finish();
+}
+
 template <class Bound, bool has_time_axis>
 void add_steps(Bound& self, py::handle obs, py::handle action, py::handle reward,
                py::handle next_obs, py::handle terminated, py::handle truncated, py::handle info,
@@ -55,6 +74,7 @@ py::class_<Bound> bind_replay_calls(py::module_& module, const char* name) {
       .def("sample", &Bound::sample)
       .def("update_priorities", &Bound::update_priorities)
       .def("end_episodes", &Bound::end_episodes)
+      .def("export", &Bound::export_rows)
       .def("save", &Bound::save)
       .def("load", &Bound::load)
       .def("clear", &Bound::clear)

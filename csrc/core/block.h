@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 namespace pyrl {
 
@@ -10,8 +11,9 @@ namespace pyrl {
 class Block {
  public:
   Block() = default;
-  // Throws std::bad_alloc, also when count * each overflows.
-  Block(size_t count, size_t each);
+  // Throws std::bad_alloc, also when count * each overflows. Given a folder, the block is a file
+  // there, and a full disk throws std::system_error.
+  Block(size_t count, size_t each, const std::string& folder = {});
 
   template <class T = std::byte>
   T* data() const {
@@ -22,6 +24,7 @@ class Block {
  private:
   struct Release {
     size_t bytes;
+    bool mapped;
     void operator()(void* memory) const;
   };
   std::unique_ptr<void, Release> memory_;

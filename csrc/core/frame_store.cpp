@@ -17,10 +17,11 @@ static int64_t choose_steps_per_chunk(int64_t lane_capacity, size_t step_bytes) 
   return std::max<int64_t>(1, std::min<int64_t>(balanced, kLargeChunk / (step_bytes + 1)));
 }
 
-FrameStore::FrameStore(int64_t lanes, int64_t lane_capacity, size_t step_bytes)
+FrameStore::FrameStore(int64_t lanes, int64_t lane_capacity, size_t step_bytes, std::string folder)
     : lanes_(lanes),
       lane_capacity_(lane_capacity),
       step_bytes_(step_bytes),
+      folder_(std::move(folder)),
       steps_per_chunk_(choose_steps_per_chunk(lane_capacity, step_bytes)),
       chunk_bytes_((sizeof(Chunk) + steps_per_chunk_ * step_bytes + 15) / 16 * 16) {}
 
@@ -36,9 +37,11 @@ void FrameStore::reserve(int64_t steps, int64_t begin, int64_t end) {
       needed += (steps + steps_per_chunk_ - 1) / steps_per_chunk_;
   }
   if (needed <= chunks_spare_) return;
-  const int64_t growth = std::min<int64_t>(chunks_allocated_ / 2, kLargeSlab / chunk_bytes_);
+  // Slabs go on growing slowly, because a process may have only about 65,000 mappings.
+  const int64_t growth =
+      std::clamp<int64_t>(kLargeSlab / chunk_bytes_, chunks_allocated_ / 64, chunks_allocated_ / 2);
   const int64_t count = std::max(needed - chunks_spare_, growth);
-  slabs_.push_back({Block(count, chunk_bytes_)});
+  slabs_.push_back({Block(count, chunk_bytes_, folder_)});
   chunks_allocated_ += count;
   chunks_spare_ += count;
 }
@@ -73,6 +76,6 @@ void FrameStore::start_chunk(int64_t lane, int64_t step) {
   own.limit = reinterpret_cast<std::byte*>(chunk) + chunk_bytes_;
 }
 
-void FrameStore::clear() { *this = FrameStore(lanes_, lane_capacity_, step_bytes_); }
+void FrameStore::clear() { *this = FrameStore(lanes_, lane_capacity_, step_bytes_, folder_); }
 
 }  // namespace pyrl

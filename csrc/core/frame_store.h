@@ -11,12 +11,14 @@ namespace pyrl {
 // Appending cannot fail: reserve() takes the memory first. Not thread-safe.
 class FrameStore {
  public:
-  // No step appends more than `step_bytes`, and a lane keeps `lane_capacity` steps.
-  FrameStore(int64_t lanes, int64_t lane_capacity, size_t step_bytes);
+  // No step appends more than `step_bytes`, and a lane keeps `lane_capacity` steps. `folder` is
+  // as for a Block.
+  FrameStore(int64_t lanes, int64_t lane_capacity, size_t step_bytes, std::string folder);
 
   size_t bytes() const { return chunks_used_ * chunk_bytes_ + queues_.bytes(); }
 
-  // Makes sure that lanes [begin, end) can append for `steps` more steps. May throw std::bad_alloc.
+  // Makes sure that lanes [begin, end) can append for `steps` more steps. May throw as a Block
+  // does.
   void reserve(int64_t steps, int64_t begin, int64_t end);
 
   // The end of the lane's newest bytes, which must exist.
@@ -59,6 +61,7 @@ class FrameStore {
 
   int64_t lanes_, lane_capacity_;
   size_t step_bytes_;
+  std::string folder_;
   int64_t steps_per_chunk_;
   size_t chunk_bytes_;
   Block queues_;

@@ -18,16 +18,16 @@ const ReplayOptions& checked(const ReplayOptions& options) {
   return options;
 }
 
-static void check_rewards(const float* rewards, int64_t count) {
+void check_rewards(const float* rewards, int64_t count, const char* source) {
   for (const float reward : std::span(rewards, count)) {
     if (!std::isfinite(reward))
-      throw std::invalid_argument(text("reward: expected finite values, got ", reward));
+      throw std::invalid_argument(text(source, ": expected finite values, got ", reward));
   }
 }
 
 Replay::Replay(Schema schema, const ReplayOptions& options, uint64_t seed)
     : options_(checked(options)),
-      storage_(std::move(schema), options.lanes, options.lane_capacity),
+      storage_(std::move(schema), options.lanes, options.lane_capacity, options.folder),
       generator_(seed),
       reset_due_(options.lanes),
       tree_(empty_tree()) {
@@ -115,13 +115,14 @@ void Replay::clear() {
   tree_ = empty_tree();
   largest_priority_ = 1;
   storage_.clear();
+  episodes_.forget();
 }
 
 // A draw that lands past the end of a shorter lane is repeated. Only dropped reset rows make
 // lanes differ, so none is much under half the longest.
-void Replay::draw_uniform(Place* places, int64_t count, float* weight) {
+void Replay::draw_uniform(Place* places, int64_t count, float* weight, uint64_t& generator) const {
   const int64_t positions = storage_.longest_lane(), lanes = options_.lanes;
-  uint64_t state = generator_;
+  uint64_t state = generator;
   for (int64_t drawn = 0; drawn < count;) {
     state = skip_ahead(state, 1);
     uint64_t bits = random_bits(state);
@@ -129,19 +130,20 @@ void Replay::draw_uniform(Place* places, int64_t count, float* weight) {
     places[drawn] = {lane, position};
     drawn += position < storage_.lane(lane).size;
   }
-  generator_ = state;
+  generator = state;
   std::fill_n(weight, count, 1.0f);
 }
 
-void Replay::draw_by_priority(Place* places, int64_t count, double beta, float* weight) {
+void Replay::draw_by_priority(Place* places, int64_t count, double beta, float* weight,
+                              uint64_t& generator) const {
   const double total = tree_.total();
   if (total == 0) throw std::invalid_argument("sample: every priority is zero; use an eps above 0");
   const auto values = scratch<double>(count);
   const auto leaves = scratch<int64_t>(count);
   const bool stratified = options_.priority->stratified;
   for (int64_t i = 0; i < count; ++i)
-    values[i] = drawn_mass(random_bits(skip_ahead(generator_, i + 1)), i, count, total, stratified);
-  generator_ = skip_ahead(generator_, count);
+    values[i] = drawn_mass(random_bits(skip_ahead(generator, i + 1)), i, count, total, stratified);
+  generator = skip_ahead(generator, count);
   tree_.find(values.get(), leaves.get(), count);
 
   const int64_t lanes = options_.lanes;
@@ -157,15 +159,17 @@ void Replay::draw_by_priority(Place* places, int64_t count, double beta, float* 
   std::copy_n(values.get(), count, weight);
 }
 
+void Replay::draw(Place* places, int64_t count, double beta, float* weight,
+                  uint64_t& generator) const {
+  if (size() == 0) throw std::invalid_argument("sample: the buffer is empty");
+  if (options_.priority) return draw_by_priority(places, count, beta, weight, generator);
+  draw_uniform(places, count, weight, generator);
+}
+
 void Replay::sample(int64_t count, double beta, const BatchArrays& out,
                     const RewardTransform& transform) {
-  if (size() == 0) throw std::invalid_argument("sample: the buffer is empty");
   const auto places = scratch<Place>(count);
-  if (options_.priority) {
-    draw_by_priority(places.get(), count, beta, out.weight);
-  } else {
-    draw_uniform(places.get(), count, out.weight);
-  }
+  draw(places.get(), count, beta, out.weight, generator_);
   storage_.gather(places.get(), count, window_with(transform), out);
 }
 
@@ -187,8 +191,16 @@ void Replay::rewrite(std::span<const Place> places, const float* reward, const u
                      const uint8_t* truncated) {
   check_places(places);
   check_rewards(reward, int64_t(places.size()));
+  episodes_.forget();
   for (size_t i = 0; i < places.size(); ++i)
     storage_.rewrite(places[i], {reward[i], ending_flags(terminated[i], truncated[i])});
+}
+
+double Replay::priority_of(int64_t id) const {
+  const int64_t lane = id % options_.lanes, step = id / options_.lanes;
+  if (id < 0 || step >= storage_.lane(lane).issued) return 0;
+  const Place place = storage_.place_of(lane, step);
+  return place.position < 0 ? 0 : priority(place);
 }
 
 void Replay::update_priorities(const int64_t* ids, const double* errors, int64_t count) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/contents.h"
+#include "core/episodes.h"
 #include "core/storage.h"
 #include "core/sum_tree.h"
 
@@ -25,13 +26,17 @@ struct ReplayOptions {
   WindowRule window;
   bool drop_reset_rows = false;  // Gymnasium's NextStep autoreset
   std::optional<PriorityRule> priority;
+  std::string folder = {};  // keeps the transitions in files there
 };
 
 // Throws std::invalid_argument if a size is out of range.
 const ReplayOptions& checked(const ReplayOptions&);
+// Throws std::invalid_argument, naming `source`, unless all are finite.
+void check_rewards(const float* rewards, int64_t count, const char* source = "reward");
 
 // Decides which rows are stored and which are drawn. A method that throws (std::invalid_argument
-// for bad values, or std::bad_alloc) has changed nothing. Not thread-safe.
+// for bad values, std::bad_alloc, or std::system_error for a full disk) has changed nothing. Not
+// thread-safe.
 //
 // The step that a lane numbers s has the id s * lanes + lane, and the transition at position p of
 // a lane has the tree leaf p * lanes + lane.
@@ -53,6 +58,9 @@ class Replay final : public Contents {
 
   void sample(int64_t count, double beta, const BatchArrays&, const RewardTransform& = {});
   void update_priorities(const int64_t* ids, const double* errors, int64_t count);
+  // These two need priorities. An id that is not stored has the priority 0.
+  double total_priority() const { return tree_.total(); }
+  double priority_of(int64_t id) const;
 
   // For hosts that choose places themselves. Each throws std::out_of_range for an empty place.
   void check_places(std::span<const Place>) const;
@@ -61,6 +69,7 @@ class Replay final : public Contents {
                const uint8_t* truncated);
 
  private:
+  friend class Sequences;
   friend class Snapshot;
 
   uint64_t generator() const override { return generator_; }
@@ -84,8 +93,10 @@ class Replay final : public Contents {
   std::byte* final_obs(int64_t lane) const { return final_obs_.data() + lane * obs_bytes_; }
   bool is_reset_row(int64_t lane, const Rows&, int64_t row) const;
   void expect_reset_row(int64_t lane, const Rows&, int64_t row);
-  void draw_uniform(Place* places, int64_t count, float* weight);
-  void draw_by_priority(Place* places, int64_t count, double beta, float* weight);
+  void draw(Place*, int64_t count, double beta, float* weight, uint64_t& generator) const;
+  void draw_uniform(Place*, int64_t count, float* weight, uint64_t& generator) const;
+  void draw_by_priority(Place*, int64_t count, double beta, float* weight,
+                        uint64_t& generator) const;
   SumTree empty_tree() const;
   WindowRule window_with(const RewardTransform& transform) const {
     return {options_.window.n_step, options_.window.gamma, transform};
@@ -93,6 +104,7 @@ class Replay final : public Contents {
 
   ReplayOptions options_;
   Storage storage_;
+  EpisodeIndex episodes_;
   uint64_t generator_;
   size_t obs_bytes_ = 0;
   std::vector<uint8_t> reset_due_;  // for each lane: its last row ended an episode

@@ -18,12 +18,13 @@ static size_t count_inline_bytes(const Schema& schema) {
   return bytes;
 }
 
-Storage::Storage(Schema schema, int64_t lanes, int64_t lane_capacity)
+Storage::Storage(Schema schema, int64_t lanes, int64_t lane_capacity, std::string folder)
     : schema_(std::move(schema)),
       lane_capacity_(lane_capacity),
+      folder_(std::move(folder)),
       lanes_(lanes),
       inline_bytes_(count_inline_bytes(schema_)),
-      spill_(lanes, lane_capacity, inline_bytes_) {
+      spill_(lanes, lane_capacity, inline_bytes_, folder_) {
   size_t offset = kSpillAt + (inline_bytes_ ? sizeof(std::byte*) : 0), inline_offset = 0;
   for (size_t f = 0; f < schema_.observation.size(); ++f) {
     const ObservationField& field = schema_.observation[f];
@@ -33,7 +34,7 @@ Storage::Storage(Schema schema, int64_t lanes, int64_t lane_capacity)
       inline_offset += field.bytes;
     } else {
       index_in_kind_.push_back(queued_.size());
-      queued_.push_back({f, offset, FrameStore(lanes, lane_capacity, 2 * field.bytes)});
+      queued_.push_back({f, offset, FrameStore(lanes, lane_capacity, 2 * field.bytes, folder_)});
       offset += sizeof(FrameRef);
     }
   }
@@ -58,7 +59,7 @@ void Storage::reserve(int64_t steps, int64_t positions) {
     // more than the full buffer will.
     int64_t grown = lane_capacity_;
     while (grown > 64 && (grown + 1) / 2 >= needed) grown = (grown + 1) / 2;
-    Block larger(lanes() * (grown + 1), record_bytes_);
+    Block larger(lanes() * (grown + 1), record_bytes_, folder_);
     for (int64_t lane = 0; lane < lanes() && positions_ > 0; ++lane) {
       // No lane has wrapped yet, so its spare record holds nothing.
       std::memcpy(larger.data() + (lane * (grown + 1) + 1) * record_bytes_, record({lane, 0}),
@@ -306,12 +307,34 @@ void Storage::gather_rows(const Place* places, int64_t count, const WindowRule& 
   }
 }
 
+// The records go first, since they say where the frames are.
+void Storage::announce_reads(const Place* places, int64_t count, const WindowRule& rule) const {
+  const std::span rows(places, count);
+  for (const Place place : rows) {
+    const int64_t steps = std::min(rule.n_step, positions_ - place.position);
+    read_soon(record(place) - inline_bytes_, inline_bytes_ + steps * record_bytes_);
+  }
+  for (const QueuedField& queued : queued_) {
+    const size_t bytes = schema_.observation[queued.field].bytes;
+    for (const Place place : rows) {
+      const auto head_at = [&](int64_t position) { return head({place.lane, position}); };
+      const int64_t last = walk_window(rule, place.position, lane_capacity_, head_at).last;
+      read_soon(queued_obs(queued, record(place)), bytes);
+      read_soon(queued_next_obs(queued, record({place.lane, last})), bytes);
+    }
+  }
+}
+
 void Storage::gather(const Place* places, int64_t count, const WindowRule& rule,
                      const BatchArrays& out) const {
   if (count == 0) return;
-  if (rule.n_step == 1 && !rule.transform.active && queued_.empty())
-    return gather_rows<true>(places, count, rule, out);
-  gather_rows<false>(places, count, rule, out);
+  const auto read = [&] {
+    if (rule.n_step == 1 && !rule.transform.active && queued_.empty())
+      return gather_rows<true>(places, count, rule, out);
+    gather_rows<false>(places, count, rule, out);
+  };
+  if (folder_.empty()) return read();
+  page_watch_.run([&] { announce_reads(places, count, rule); }, read);
 }
 
 }  // namespace pyrl

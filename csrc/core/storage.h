@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/bytes.h"
+#include "core/disk.h"
 #include "core/frame_store.h"
 #include "core/transitions.h"
 #include "logic/window.h"
@@ -25,7 +26,8 @@ inline bool is_shifted(const ObservationField& field, const std::byte* obs,
 // Methods trust their arguments and are not thread-safe.
 class Storage {
  public:
-  Storage(Schema schema, int64_t lanes, int64_t lane_capacity);
+  // Records and frames are files in `folder`, unless it is empty.
+  Storage(Schema schema, int64_t lanes, int64_t lane_capacity, std::string folder);
 
   const Schema& schema() const { return schema_; }
   int64_t lanes() const { return int64_t(lanes_.size()); }
@@ -37,7 +39,7 @@ class Storage {
   size_t bytes() const;
 
   // Takes the memory for `steps` more steps in every lane, and for at least `positions` records
-  // in each. May throw std::bad_alloc; the contents stay as they were.
+  // in each. May throw as a Block does; the contents stay as they were.
   void reserve(int64_t steps, int64_t positions = 0);
   // The part of reserve() that lanes [begin, end) need when their records already exist.
   void reserve_frames(int64_t steps, int64_t begin, int64_t end);
@@ -50,6 +52,12 @@ class Storage {
   void clear();
 
   void gather(const Place* places, int64_t count, const WindowRule&, const BatchArrays&) const;
+
+  // Of a stored step, by its number in the lane.
+  Place place_of(int64_t lane, int64_t step) const {
+    return {lane, position_of(lanes_[lane], step, lane_capacity_)};
+  }
+  void prefetch(Place place) const { prefetch_bytes(record(place), record_bytes_); }
 
   // One stored step, a field at a time.
   StepHead head(Place place) const { return head_of(record(place)); }
@@ -92,11 +100,14 @@ class Storage {
   // `plain` promises one-step windows, raw rewards and no queued field, for a shorter loop.
   template <bool plain>
   void gather_rows(const Place*, int64_t count, const WindowRule&, const BatchArrays&) const;
+  void announce_reads(const Place*, int64_t count, const WindowRule&) const;
   bool append_inline(Place, const std::byte* previous, const Rows&, int64_t row);
   bool append_queued(QueuedField&, Place, const Rows&, int64_t row);
 
   Schema schema_;
   int64_t lane_capacity_;
+  std::string folder_;
+  mutable PageWatch page_watch_;
   std::vector<Lane> lanes_;
   std::vector<InlineField> inline_;
   std::vector<QueuedField> queued_;

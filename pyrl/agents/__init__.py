@@ -1,6 +1,7 @@
 """The agents, one file for each algorithm."""
 
 import importlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,17 +24,27 @@ def agent_class(algorithm: str) -> "type[Agent[Any]]":
 
 
 def load(
-    path: _archive.FilePath, env: Any = None, *, device: Any = "cpu", **networks: Any
+    path: _archive.FilePath,
+    env: Any = None,
+    *,
+    device: Any = "cpu",
+    buffer_directory: _archive.FilePath | None = None,
+    **networks: Any,
 ) -> "Agent[Any]":
     """The agent in a checkpoint or a run folder.
 
-    An agent that was built from your own environment or modules needs them again.
+    An agent that was built from your own environment or modules needs them again. A buffer that
+    was on disk goes to its old folder if that exists here, unless `buffer_directory` is given.
     """
     from pyrl.training import checkpoint, run_folder
 
     path = Path(path).expanduser()
     with _archive.reading(path / run_folder.CHECKPOINT if path.is_dir() else path) as file:
         header, tensors = checkpoint.read(file)
-        agent = agent_class(header["algorithm"])._rebuilt(header, env, device, networks)
+        placement = {"device": device}
+        saved_folder = header["config"].pop("buffer_directory", None)
+        if buffer_directory is not None or (saved_folder and os.access(saved_folder, os.W_OK)):
+            placement["buffer_directory"] = buffer_directory or saved_folder
+        agent = agent_class(header["algorithm"])._rebuilt(header, env, placement, networks)
         agent._restore(header, tensors, file)
     return agent

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyrl._checks import whole
 from pyrl.agents.builder import Builder
-from pyrl.agents.temporal_difference import TDAgent, TDConfig
+from pyrl.agents.temporal_difference import TDAgent, TDConfig, Transitions
 from pyrl.training.actions import Controls
 from pyrl.training.config import CriticOptions
 from pyrl.training.options import option
@@ -42,6 +42,12 @@ class ActorCritic(TDAgent[ActorCriticConfigT]):
 
     @abc.abstractmethod
     def _explore_with_actor(self, out: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def _critic_loss(self, noise: Tensor, *fields: Any) -> tuple[Tensor, Tensor | None]: ...
+
+    def _error(self, batch: Transitions) -> Tensor | None:
+        return self._critic_loss(self._deliver(self._normal(len(batch.reward))), *batch)[1]
 
     def _build(self, builder: Builder) -> None:
         config, name = self.config, type(self).__name__

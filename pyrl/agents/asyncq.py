@@ -1,11 +1,9 @@
 """Asynchronous one-step and n-step Q-learning (Mnih et al. 2016)."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, BinaryIO
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -70,7 +68,7 @@ class AsyncQ(Agent[AsyncQConfig]):
         return [
             *weights,
             *self.optimizer.moments().values(),
-            *self._scaling.statistics(),
+            *(moments.state for moments in self._scaling.moments()),
             *counters,
         ]
 
@@ -97,16 +95,14 @@ class AsyncQ(Agent[AsyncQConfig]):
         return random.choice(list(chances), config.workers, p=list(chances.values()))
 
     def _start_workers(self) -> Workers:
-        config, source = self.config, self._source
+        config = self.config
         self._counts.zero_()[0] = torch.tensor([self.steps, self.updates])
         self._target_version.fill_(self.updates // config.target_every)
         self._file: IO[bytes] = shared_memory.create(self._shared())
-        spec = gym.registry.get(source) if isinstance(source, str) else None
-        makers = []
-        for index, epsilon in enumerate(self._final_epsilons()):
-            own = {"seed": self._new_seed(), "epsilon_end": epsilon} | self._own_modules
-            make_agent = partial(AsyncQ, source, **dataclasses.asdict(config) | own)
-            makers.append(partial(Worker, index, make_agent, spec, self._file.fileno()))
+        makers = [
+            partial(Worker, index, self._recipe(epsilon_end=epsilon), self._file.fileno())
+            for index, epsilon in enumerate(self._final_epsilons())
+        ]
         return Workers(makers, self._file.fileno())
 
     def _run(self, until: int) -> None:

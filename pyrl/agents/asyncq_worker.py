@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 import numpy as np
 from torch import Tensor
 
@@ -12,7 +11,7 @@ from pyrl._nested import rows_of
 from pyrl.agents.exploration import epsilon_greedy
 from pyrl.agents.values import Scalar
 from pyrl.targets import SoftUpdate
-from pyrl.training import environments, on_policy, shared_memory
+from pyrl.training import on_policy, shared_memory
 from pyrl.training.collector import Episode
 from pyrl.training.rollout import Rollout, Segment
 
@@ -23,12 +22,7 @@ if TYPE_CHECKING:
 class Worker:
     """An agent attached to the shared tensors, with private copies to act and learn with."""
 
-    def __init__(
-        self, index: int, make_agent: "Callable[[], AsyncQ]", spec: Any, descriptor: int
-    ) -> None:
-        # This process has not run the code that registered the user's own ids.
-        if spec and not environments.family(environments.registered_id(spec.id)):
-            gym.registry[spec.id] = spec
+    def __init__(self, index: int, make_agent: "Callable[[], AsyncQ]", descriptor: int) -> None:
         self.agent = agent = make_agent()
         self.index, self.descriptor, config = index, descriptor, agent.config
         shared_memory.attach(agent._shared(), descriptor)

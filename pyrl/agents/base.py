@@ -1,6 +1,7 @@
 """What every agent offers its user. A family adds its loop, and an algorithm its update."""
 
 import abc
+import copy
 import dataclasses
 import logging
 import secrets
@@ -83,13 +84,13 @@ class Agent(abc.ABC, Generic[ConfigT]):
         return cls(env_id, **((preset or {}) | options))
 
     @classmethod
-    def _algorithm(cls) -> str:
+    def _built_in_class(cls) -> "type[Self]":
         """The same for a user's subclass."""
-        return next(
-            module.removeprefix("pyrl.agents.")
-            for base in cls.__mro__
-            if (module := base.__module__).startswith("pyrl.agents.")
-        )
+        return next(base for base in cls.__mro__ if base.__module__.startswith("pyrl.agents."))
+
+    @classmethod
+    def _algorithm(cls) -> str:
+        return cls._built_in_class().__module__.removeprefix("pyrl.agents.")
 
     @abc.abstractmethod
     def _build(self, builder: Builder) -> None:
@@ -120,6 +121,17 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     def _new_seed(self) -> int:
         return int(self._random.integers(2**30))
+
+    def _recipe(self, **options: Any) -> Callable[[], Self]:
+        """Builds a new agent like this one in another process, on the CPU, with its own seed."""
+        kind, env = self._built_in_class(), environments.Portable.of(self._source)
+        own = {"seed": self._new_seed(), "device": "cpu"} | copy.deepcopy(self._own_modules)
+        for part in own.values():
+            for module in part if isinstance(part, list | tuple) else [part]:
+                if isinstance(module, torch.nn.Module):
+                    module.cpu()
+        options = dataclasses.asdict(self.config) | own | options
+        return lambda: kind(env.arrived(), **options)
 
     @property
     def steps(self) -> int:
@@ -256,7 +268,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
 
     @classmethod
     def _rebuilt(
-        cls, header: dict[str, Any], env: Any, device: Any, networks: dict[str, Any]
+        cls, header: dict[str, Any], env: Any, placement: dict[str, Any], networks: dict[str, Any]
     ) -> Self:
         """A new agent with a checkpoint's settings."""
         source = environments.named_in_file(header["env"]) if env is None else env
@@ -266,7 +278,7 @@ class Agent(abc.ABC, Generic[ConfigT]):
                 f"this agent was built with your own modules for {header['own_networks']}, "
                 f"and load was given {list(networks)}"
             )
-        return cls(source, **header["config"] | {"device": device} | networks)
+        return cls(source, **header["config"] | placement | networks)
 
     def _restore(
         self, header: dict[str, Any], tensors: dict[str, Tensor], snapshot: BinaryIO

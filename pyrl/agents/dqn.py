@@ -118,6 +118,9 @@ class DQN(TDAgent[DQNConfig]):
         out = self._values.of_action(self.network.to_train(batch.obs), action)
         return self._td_loss(out, target, batch.weight)
 
+    def _error(self, batch: Transitions) -> Tensor | None:
+        return self._loss(*batch)[1]
+
     def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
         for mlp in self._noisy:
             mlp.draw_noise(self._random)

@@ -90,6 +90,7 @@ class NEC(OffPolicyAgent[NECConfig]):
             space,
             num_envs=config.num_envs,
             autoreset_mode="NextStep" if collector.mode == "NextStep" else "Disabled",
+            directory=config.buffer_directory,
             seed=self._new_seed(),
         )
 

@@ -1,6 +1,7 @@
 """Agents that learn from replay."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar
 
 from pyrl.agents.base import Agent
@@ -14,6 +15,8 @@ ReplayConfigT = TypeVar("ReplayConfigT", bound=ReplayConfig)
 
 class OffPolicyAgent(Agent[ReplayConfigT]):
     buffer: ReplayBuffer
+    _remote: Callable[[int], None] | None = None
+    """While set, it trains in place of the local loop, from other processes' experience."""
 
     @abc.abstractmethod
     def explore(self, obs: Any, progress: float) -> Any: ...
@@ -25,6 +28,12 @@ class OffPolicyAgent(Agent[ReplayConfigT]):
         scaling, counted = self._scaling, self._collector.counted
         self.buffer.add(*scaling.to_store(step, counted))
         scaling.include(step.obs, counted)
+
+    def _advance(self, until: int) -> None:
+        if self._remote:
+            self._remote(until)
+        else:
+            super()._advance(until)
 
     def _run(self, until: int) -> None:
         off_policy.run(self, self._collector, self.config, self._monitor, until)

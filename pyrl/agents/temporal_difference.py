@@ -14,14 +14,16 @@ from pyrl.agents.off_policy import OffPolicyAgent
 from pyrl.agents.values import Categorical, Scalar, ValueOptions
 from pyrl.replay import PrioritizedReplayBuffer, ReplayBuffer, schema
 from pyrl.targets import SoftUpdate
+from pyrl.training.collector import Step
 from pyrl.training.config import ReplayConfig, TargetOptions, exponent
+from pyrl.training.goals import HindsightOptions, warn_if_rewards_differ
 from pyrl.training.monitor import diverged
 from pyrl.training.options import Options, option
 from pyrl.training.schedules import linear
 
 
 @dataclass(frozen=True, kw_only=True)
-class TDConfig(ValueOptions, TargetOptions, ReplayConfig):
+class TDConfig(HindsightOptions, ValueOptions, TargetOptions, ReplayConfig):
     prioritized: bool = option(False, flag, "replay in proportion to the TD error")
     priority_alpha: float = option(0.6, exponent, "the priorities' exponent")
     priority_beta: float = option(0.4, fraction, "the importance weights' exponent; rises to 1")
@@ -33,6 +35,16 @@ class TDConfig(ValueOptions, TargetOptions, ReplayConfig):
         super().__post_init__()
         if self.pal and (self.prioritized or self.lap):
             raise ValueError("pal: it needs uniform replay; turn prioritized and lap off")
+
+    def priorities(self) -> dict[str, Any] | None:
+        """The options of a prioritized buffer, or None for uniform replay."""
+        if self.lap:
+            return {"alpha": self.lap_alpha, "beta": 0, "eps": 0}
+        return {"alpha": self.priority_alpha} if self.prioritized else None
+
+    def beta(self, progress: float) -> float:
+        weighted = self.prioritized and not self.lap
+        return linear(self.priority_beta, 1.0, progress) if weighted else 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +75,14 @@ class TDAgent(OffPolicyAgent[TDConfigT]):
     def update(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
         """One gradient step. Returns what `_td_loss` gave, as `Gradient` does."""
 
+    @abc.abstractmethod
+    def _error(self, batch: Transitions) -> Tensor | None:
+        """What `update` would give as the errors, for a batch of tensors, without the step."""
+
     def _build(self, builder: Builder) -> None:
         config = self.config
         self._has_priorities = config.prioritized or config.lap
-        self._has_weights = config.prioritized and not config.lap
+        self._hindsight = config.hindsight_for(self._collector.envs)
         self.buffer = self._new_buffer()
         huber = config.loss == "huber" or config.lap or config.pal
         scalar = Scalar(config.huber_threshold if huber else None)
@@ -77,7 +93,11 @@ class TDAgent(OffPolicyAgent[TDConfigT]):
         row = [self._observed, self._observed, schema.from_space("action_space", self.action_space)]
         needed = self.config.buffer_size * schema.least_bytes(row, may_share_frames=False)
         fits = needed <= 2**30 and len(list(schema.fields(row))) <= _core.MAX_CARD_FIELDS
-        return self.device.type == "cuda" and fits
+        return (
+            self.device.type == "cuda"
+            and fits
+            and not (self._hindsight or self.config.buffer_directory)
+        )
 
     def _new_buffer(self) -> ReplayBuffer:
         config = self.config
@@ -86,23 +106,28 @@ class TDAgent(OffPolicyAgent[TDConfigT]):
             "gamma": config.gamma,
             "device": None if self.device.type == "cpu" else self.device,
             "storage_device": self.device if self._buffer_suits_the_card() else None,
+            "directory": config.buffer_directory,
             "seed": self._new_seed(),
-        }
-        if config.lap:
-            options |= {"alpha": config.lap_alpha, "beta": 0, "eps": 0}
-        elif config.prioritized:
-            options |= {"alpha": config.priority_alpha}
+        } | (config.priorities() or {})
         kind = PrioritizedReplayBuffer if self._has_priorities else ReplayBuffer
         return kind.from_env(self._collector.envs, config.buffer_size, **options)
 
+    def remember(self, step: Step) -> None:
+        if self._hindsight and self.steps == self.config.num_envs:
+            stored = step._replace(reward=self.config.shaped(step.reward))
+            warn_if_rewards_differ(self._hindsight, stored)
+        super().remember(step)
+
+    def _learn_from(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
+        self.updates += 1
+        return self.update(self._scaling.batch(batch), progress)
+
     def replay(self, progress: float) -> Any:
         buffer: Any = self.buffer
-        if self._has_weights:
-            buffer.beta = linear(self.config.priority_beta, 1.0, progress)
-        batch = buffer.sample(self.config.batch_size)
-        self.updates += 1
-        transitions = Transitions._make((*batch[:5], batch.weight))
-        loss, error = self.update(self._scaling.batch(transitions), progress)
+        if self._has_priorities:
+            buffer.beta = self.config.beta(progress)
+        batch = buffer.sample(self.config.batch_size, self._hindsight)
+        loss, error = self._learn_from(Transitions._make((*batch[:5], batch.weight)), progress)
         if self._has_priorities:
             try:
                 buffer.update_priorities(batch.id, error)

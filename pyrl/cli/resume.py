@@ -6,6 +6,7 @@ from pyrl.agents import agent_class, load
 from pyrl.cli.run import RunOptions, finish
 from pyrl.cli.settings import add_option_flags, read_config_file
 from pyrl.training.environments import named_in_file
+from pyrl.training.options import is_none
 from pyrl.training.run_folder import CONFIG, RunFolder
 
 
@@ -32,7 +33,13 @@ def main(words: list[str]) -> None:
         options |= flags
         run = RunOptions.taken_from(options)
         if folder.checkpoint.exists():
-            agent = load(folder.checkpoint, env, device=options.get("device", "cpu"))
+            disk = options.get("buffer_directory")
+            agent = load(
+                folder.checkpoint,
+                env,
+                device=options.get("device", "cpu"),
+                buffer_directory=None if is_none(disk) else disk,
+            )
         else:
             agent = agent_class(algorithm)(env, **options)
         with contextlib.closing(agent):

@@ -14,15 +14,17 @@ from rich.console import Console
 from pyrl._checks import flag, whole
 from pyrl._extras import import_extra
 from pyrl.agents.base import Agent
+from pyrl.distributed.apex import ApeX
+from pyrl.distributed.options import ApeXOptions
 from pyrl.training.monitor import Report
-from pyrl.training.options import Options, option
-from pyrl.training.run_folder import RESULT, RunFolder
+from pyrl.training.options import option
+from pyrl.training.run_folder import RESULT, SHARDS, RunFolder
 
 _CHECKPOINT_SECONDS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(Options):
+class RunOptions(ApeXOptions):
     steps: int = option(100_000, whole, "the run's length; a preset has its own")
     eval_episodes: int = option(20, whole, "episodes in an evaluation")
     eval_every: int | None = option(None, whole, "steps between evaluations; always at the end")
@@ -35,6 +37,10 @@ class RunOptions(Options):
         super().__post_init__()
         if self.tensorboard:
             import_extra("tensorboard", "tensorboard")
+        if self.actors:
+            import_extra("ray", "ray")
+        elif self.ray_address or self.shards > 1:
+            raise ValueError("actors: shards and ray_address take effect only with actors")
 
     @classmethod
     def taken_from(cls, settings: dict[str, Any]) -> "RunOptions":
@@ -43,8 +49,10 @@ class RunOptions(Options):
 
 
 class _Checkpoints:
-    def __init__(self, agent: Agent[Any], folder: RunFolder, every: int | None) -> None:
-        self._agent, self._path, self._every = agent, folder.checkpoint, every
+    def __init__(
+        self, agent: Agent[Any], folder: RunFolder, every: int | None, apex: ApeX | None
+    ) -> None:
+        self._agent, self._folder, self._every, self._apex = agent, folder, every, apex
         self._steps, self._due_at = agent.steps, time.monotonic() + _CHECKPOINT_SECONDS
 
     def save_if_due(self) -> None:
@@ -54,7 +62,9 @@ class _Checkpoints:
 
     def save(self) -> None:
         start = time.monotonic()
-        self._agent.save(self._path)
+        self._agent.save(self._folder.checkpoint)
+        if self._apex is not None:
+            self._apex.save_replay(self._folder.path / SHARDS)
         end = time.monotonic()
         self._steps = self._agent.steps
         self._due_at = end + max(_CHECKPOINT_SECONDS, 20 * (end - start))
@@ -79,7 +89,7 @@ def _terminating_like_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before[1])
 
 
-def _learn(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> float:
+def _learn(agent: Agent[Any], run: RunOptions, folder: RunFolder, apex: ApeX | None) -> float:
     """Trains behind a progress bar, saves the checkpoint and returns the seconds of training."""
     seconds = folder.go_back_to(agent.steps)
     if agent.steps >= run.steps:
@@ -94,7 +104,7 @@ def _learn(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> float:
         refresh_per_second=2,
     )
     task = bar.add_task("", total=run.steps, completed=agent.steps)
-    checkpoints = _Checkpoints(agent, folder, run.checkpoint_every)
+    checkpoints = _Checkpoints(agent, folder, run.checkpoint_every, apex)
     board, start = None, time.perf_counter() - seconds
 
     def on_report(report: Report) -> None:
@@ -132,10 +142,17 @@ def _learn(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> float:
 
 
 def finish(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> None:
+    apex = None
+    if run.actors:
+        options = {
+            field.name: getattr(run, field.name) for field in dataclasses.fields(ApeXOptions)
+        }
+        apex = ApeX(agent, replay=folder.path / SHARDS, **options)  # type: ignore[arg-type]
     names = {"algorithm": agent._algorithm(), "env": agent._source}
     folder.write_config(names | dataclasses.asdict(run) | dataclasses.asdict(agent.config))
     print(f"Run folder: {folder.path}", flush=True)
-    seconds = _learn(agent, run, folder)
+    with contextlib.nullcontext() if apex is None else apex:
+        seconds = _learn(agent, run, folder, apex)
     evaluation = agent.evaluate(run.eval_episodes)
     folder.write_result(
         names
@@ -148,6 +165,7 @@ def finish(agent: Agent[Any], run: RunOptions, folder: RunFolder) -> None:
             "eval_return_std": evaluation.std,
             "eval_returns": evaluation.returns,
         }
+        | ({} if apex is None else dataclasses.asdict(apex.losses))
     )
     print(f"Trained for {agent.steps:,} steps in {seconds:.1f} s")
     print(evaluation)

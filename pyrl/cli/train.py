@@ -8,6 +8,7 @@ from pyrl import _checks, presets
 from pyrl.agents import ALGORITHMS, agent_class
 from pyrl.cli.run import RunOptions, finish
 from pyrl.cli.settings import add_option_flags, read_config_file
+from pyrl.distributed.apex import check_suits
 from pyrl.training.environments import family, registered_id
 from pyrl.training.run_folder import RunFolder
 
@@ -52,6 +53,10 @@ def main(words: list[str]) -> None:
 
     options = (preset or {}) | from_file | flags
     run = RunOptions.taken_from(options)
+    if run.actors:
+        check_suits(agent_class(algorithm))
+        if not _checks.flag("pal", options.get("pal", False)):
+            options.setdefault("prioritized", True)
     with contextlib.closing(agent_class(algorithm)(env_id, **options)) as agent:
         if out is None:
             folder = RunFolder.numbered(Path("runs"), f"{algorithm}-{env_id}")

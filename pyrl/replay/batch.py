@@ -22,3 +22,37 @@ class Batch(NamedTuple):
     id: Any
     """int64 (B,): for `update_priorities`."""
     extras: dict[str, Any]
+
+
+class Sequences(NamedTuple):
+    """A `Batch` of shape (B, length, ...): consecutive steps of one episode from each drawn start.
+
+    Past the episode's end every field is zero, and `id` is -1.
+    """
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    discount: Any
+    terminated: Any
+    weight: Any
+    """The start's importance weight, at each real step."""
+    id: Any
+    extras: dict[str, Any]
+    mask: Any
+    """bool (B, length): true at real steps."""
+
+
+class Steps(NamedTuple):
+    """Single transitions as they were added. The first six are the arguments of `extend`."""
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminated: Any
+    truncated: Any
+    """Also true where `end_episodes` cut an episode."""
+    id: Any
+    extras: dict[str, Any]

@@ -1,12 +1,15 @@
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import numpy as np
 
 from pyrl import _archive, _checks, _core
-from pyrl.replay import autoreset, schema, snapshot
-from pyrl.replay.batch import Batch
+from pyrl._nested import rows_of
+from pyrl.replay import autoreset, datasets, schema, snapshot
+from pyrl.replay.batch import Batch, Sequences, Steps
+from pyrl.replay.hindsight import Hindsight
 from pyrl.replay.placement import Placement
 from pyrl.replay.settings import Priorities, Settings
 
@@ -22,10 +25,12 @@ class ReplayBuffer:
         extras: More fields, as `{name: (shape, dtype)}`; `add` takes them by keyword.
         device: Makes batches torch tensors there, in place of NumPy arrays.
         storage_device: A CUDA device keeps the whole buffer, and the batches, on that card.
+        directory: Keeps the transitions in memory-mapped files there, which go with the buffer.
     """
 
     _priorities: Priorities | None = None
     _beta = 0.0
+    _last_rule: tuple[Hindsight, _core.Hindsight] | None = None
 
     def __init__(
         self,
@@ -40,6 +45,7 @@ class ReplayBuffer:
         extras: Mapping[str, tuple[Any, Any]] | None = None,
         device: Any = None,
         storage_device: Any = None,
+        directory: _archive.FilePath | None = None,
         seed: int | None = None,
     ) -> None:
         self._settings = Settings(
@@ -55,11 +61,11 @@ class ReplayBuffer:
         )
         entropy = None if seed is None else _checks.whole("seed", seed, least=0, most=2**128)
         state = np.random.SeedSequence(entropy).generate_state(1, np.uint64)
-        self._placement = Placement(device, storage_device)
+        self._placement = Placement(device, storage_device, directory)
         self._deliver = self._placement.delivery()
         self._core = self._placement.new_core(self._settings, int(state[0]))
         if self._placement.card is None:
-            self._settings.warn_if_too_large(stacklevel=3 if self._priorities else 2)
+            self._settings.warn_if_too_large(3 if self._priorities else 2, self.directory)
 
     @classmethod
     def from_env(cls, env: Any, capacity: int | float, **options: Any) -> Self:
@@ -73,6 +79,22 @@ class ReplayBuffer:
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"env: expected a Gymnasium Env or VectorEnv, got {env!r}")
         return cls(capacity, env.observation_space, env.action_space, **options)
+
+    @classmethod
+    def from_minari(cls, dataset: Any, capacity: int | float | None = None, **options: Any) -> Self:
+        """A buffer with a Minari dataset's episodes, by default just large enough for them.
+
+        `dataset` is a MinariDataset, its folder, or an id that is already downloaded.
+        """
+        dataset = datasets.minari_dataset(dataset)
+        capacity = max(dataset.total_steps, 1) if capacity is None else capacity
+        buffer = cls(capacity, dataset.observation_space, dataset.action_space, **options)
+        for episode in dataset:
+            obs, next_obs = (rows_of(episode.observations, part) for part in np.s_[:-1, 1:])
+            endings = episode.terminations, episode.truncations
+            buffer.extend(obs, episode.actions, episode.rewards, next_obs, *endings)
+            buffer.end_episodes()
+        return buffer
 
     def add(
         self,
@@ -102,11 +124,49 @@ class ReplayBuffer:
         """`add` for each step along a leading time axis. `info` is a list, one for each step."""
         self._core.extend(obs, action, reward, next_obs, terminated, truncated, info, extras)
 
-    def sample(self, batch_size: int) -> Batch:
+    def sample(self, batch_size: int, hindsight: Hindsight | None = None) -> Batch:
         """Draws with replacement."""
+        if hindsight is not None:
+            return tuple.__new__(Batch, self._from_episodes(batch_size, None, hindsight))
         if type(batch_size) is not int or not 0 < batch_size < 1_000_000:  # saves a call
             batch_size = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
         return tuple.__new__(Batch, self._core.sample(batch_size, self._beta, self._deliver))
+
+    def sample_sequences(
+        self, batch_size: int, length: int, hindsight: Hindsight | None = None
+    ) -> Sequences:
+        """Draws starts as `sample` does, and gives `length` steps of the episode from each."""
+        length = _checks.whole("length", length, 1, _core.MAX_BATCH)
+        return tuple.__new__(Sequences, self._from_episodes(batch_size, length, hindsight))
+
+    def _from_episodes(
+        self, batch_size: int, length: int | None, hindsight: Hindsight | None
+    ) -> tuple[Any, ...]:
+        batch_size = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH // (length or 1))
+        if not isinstance(core := self._core, _core.Replay):
+            raise ValueError("storage_device: sequences and hindsight need a buffer on the host")
+        draw = batch_size, length, self._beta, self._deliver
+        if hindsight is None:
+            return core.sample_sequences(*draw, None, None, None)
+        if not isinstance(hindsight, Hindsight):
+            raise TypeError(f"hindsight: expected a pyrl.Hindsight, got {hindsight!r}")
+        if (last := self._last_rule) is None or last[0] is not hindsight:
+            self._last_rule = last = hindsight, hindsight._rule(self._settings.observation)
+        endings = hindsight._endings if hindsight.compute_terminated else None
+        return core.sample_sequences(*draw, last[1], hindsight._rewards, endings)
+
+    def export(self, start: int | None = None, stop: int | None = None) -> Steps:
+        """NumPy copies of the single steps: oldest first, one environment after another.
+
+        `start` and `stop` slice that order, for a buffer too large to copy at once.
+        """
+        start, stop = (
+            None if row is None else _checks.whole(name, row, -_checks.LARGEST)
+            for name, row in (("start", start), ("stop", stop))
+        )
+        *fields, truncated = self._core.export(slice(start, stop))
+        batch = Batch(*fields)
+        return Steps._make((*batch[:4], batch.terminated, truncated, batch.id, batch.extras))
 
     def end_episodes(self, mask: Any = None) -> None:
         """Says that the environments in `mask`, or all, were reset by hand.
@@ -131,7 +191,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        """The memory taken so far."""
+        """The memory taken so far, with the files of a buffer on disk."""
         return self._core.nbytes()
 
     @property
@@ -160,6 +220,10 @@ class ReplayBuffer:
         """The card that holds the transitions, or None for the host."""
         return self._placement.card
 
+    @property
+    def directory(self) -> Path | None:
+        return self._placement.directory
+
     def __repr__(self) -> str:
         """Asks the card nothing, since that could raise."""
         held = f"on {self.storage_device} for" if self.storage_device else f"with {len(self):,} of"
@@ -172,10 +236,15 @@ class ReplayBuffer:
 
     @classmethod
     def load(
-        cls, path: _archive.FilePath, *, device: Any = None, storage_device: Any = None
+        cls,
+        path: _archive.FilePath,
+        *,
+        device: Any = None,
+        storage_device: Any = None,
+        directory: _archive.FilePath | None = None,
     ) -> "ReplayBuffer":
         """The saved buffer, prioritized if it was. It gives the batches it would have given."""
-        placement = Placement(device, storage_device)
+        placement = Placement(device, storage_device, directory)
         with _archive.reading(path) as file:
             return cls._read(file, placement)
 
@@ -204,7 +273,7 @@ class ReplayBuffer:
     def __getstate__(self) -> dict[str, Any]:
         file = io.BytesIO()
         self._write(file)
-        rebuilt = ("_settings", "_priorities", "_beta", "_core", "_deliver")
+        rebuilt = ("_settings", "_priorities", "_beta", "_core", "_deliver", "_last_rule")
         kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
         return kept | {"_core": file.getvalue()}
 

@@ -1,8 +1,11 @@
 """What is fixed when a buffer is built: checked once, given to the core and saved with it."""
 
 import dataclasses
+import os
+import shutil
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pyrl import _checks, _core
@@ -64,7 +67,9 @@ class Settings:
     def capacity_per_env(self) -> int:
         return self.capacity // (self.num_envs or 1)
 
-    def to_core(self, *, allow_same_array: bool = False) -> _core.TransitionFormat:
+    def to_core(
+        self, *, allow_same_array: bool = False, directory: Path | None = None
+    ) -> _core.TransitionFormat:
         return _core.TransitionFormat(
             self.observation,
             self.action,
@@ -76,9 +81,10 @@ class Settings:
             self.gamma,
             self.priorities.to_core() if self.priorities else None,
             allow_same_array,
+            os.fsencode(directory or ""),
         )
 
-    def warn_if_too_large(self, stacklevel: int) -> None:
+    def warn_if_too_large(self, stacklevel: int, directory: Path | None = None) -> None:
         import psutil
 
         bookkeeping = 22 if self.priorities else 13
@@ -87,11 +93,14 @@ class Settings:
             + schema.least_bytes([self.action, self.extras], may_share_frames=False)
             + bookkeeping
         )
-        available = psutil.virtual_memory().available
+        available = (
+            shutil.disk_usage(directory).free if directory else psutil.virtual_memory().available
+        )
         if needed > available:
             warnings.warn(
                 f"capacity: {self.capacity:,} transitions need at least {needed / 1e9:,.1f} GB "
-                f"of memory once stored, and {available / 1e9:,.1f} GB is available",
+                f"of {'disk' if directory else 'memory'} once stored, and "
+                f"{available / 1e9:,.1f} GB is available",
                 stacklevel=stacklevel + 1,
             )
 

@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from pyrl import _core
 from pyrl._checks import flag, fraction, positive, real, whole
-from pyrl.training.options import Options, limit, one_of, option, text, widths
+from pyrl.training.options import Options, folder, limit, one_of, option, text, widths
 
 step_size = partial(positive, most=1e3)
 batch_rows = partial(whole, most=_core.MAX_BATCH)
@@ -39,6 +42,11 @@ class Config(Options):
     normalize_returns: bool = option(False, flag, "divide rewards by the returns' running spread")
     normalize_observations: bool = option(False, flag, "standardise each Box by running statistics")
 
+    def shaped(self, reward: Any) -> Any:
+        """Rewards as they are stored."""
+        reward = (np.sign(reward) if self.reward_sign else np.asarray(reward)) * self.reward_scale
+        return np.minimum(np.maximum(reward, -self.reward_clip), self.reward_clip)
+
     def progress(self, steps: int) -> float:
         """From 0 to 1 over the schedule, and then 1."""
         assert self.schedule_steps
@@ -50,6 +58,7 @@ class ReplayConfig(Config):
     buffer_size: int = option(
         1_000_000, partial(whole, most=_core.MAX_CAPACITY), "transitions kept for replay"
     )
+    buffer_directory: str | None = option(None, folder, "keep them on disk, in this folder")
     batch_size: int = option(64, batch_rows, "transitions in an update")
     learning_starts: int = option(1000, partial(whole, least=0), "steps before the first update")
     train_every: int = option(4, whole, "steps, over all environments, between rounds of updates")

@@ -3,9 +3,11 @@
 import importlib
 import importlib.util
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from pyrl._extras import import_extra
@@ -47,6 +49,23 @@ def family(env_id: str) -> str | None:
     if spec and entry_point.startswith("ale_py") and spec.kwargs.get("obs_type") != "ram":
         return "atari"
     return "minatar" if entry_point.startswith("minatar") else None
+
+
+@dataclass(frozen=True)
+class Portable:
+    """A source for another process, which has not run the code that registered the user's ids."""
+
+    source: EnvSource
+    spec: EnvSpec | None
+
+    @classmethod
+    def of(cls, source: EnvSource) -> "Portable":
+        return cls(source, gym.registry.get(source) if isinstance(source, str) else None)
+
+    def arrived(self) -> EnvSource:
+        if self.spec and not family(registered_id(self.spec.id)):
+            gym.registry[self.spec.id] = self.spec
+        return self.source
 
 
 def can_make_more(source: EnvSource) -> bool:

@@ -4,9 +4,11 @@ import dataclasses
 import difflib
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pyrl import _checks
@@ -30,6 +32,13 @@ def widths(name: str, value: Any) -> tuple[int, ...]:
 
 def text(name: str, value: Any) -> str:
     return str(value)
+
+
+def folder(name: str, value: Any) -> str:
+    """Absolute, so that it means the same in another process or a later run."""
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise TypeError(f"{name}: expected a folder's path, got {value!r}")
+    return str(Path(value).expanduser().absolute())
 
 
 def limit(name: str, value: Any) -> float:

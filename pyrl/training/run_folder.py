@@ -17,6 +17,7 @@ from pyrl import _archive
 from pyrl.training.monitor import Report
 
 CHECKPOINT, CONFIG, METRICS, RESULT = "checkpoint.pyrl", "config.toml", "metrics.csv", "result.json"
+SHARDS = "shards"
 COLUMNS = (
     "steps",
     "episodes",
@@ -90,7 +91,7 @@ class RunFolder:
         writer.writerows(rows)
         with _archive.replacing(self.path / METRICS) as file:
             file.write(text.getvalue().encode())
-        for unfinished in self.path.glob(f".{CHECKPOINT}.*.partial"):
+        for unfinished in self.path.rglob(".*.pyrl.*.partial"):
             unfinished.unlink()
         return float(rows[-1]["seconds"]) if rows else 0.0
 

@@ -37,6 +37,15 @@ class Moments(nn.Module):
         state[2] = (count * variance + np.einsum("i...,i...", apart, apart)) / total - shift * shift
         state[0], state[1] = total, mean + shift
 
+    def merge(self, other: Any) -> None:
+        """Includes the rows that another state has counted."""
+        state = self.state.numpy()
+        (count, mean, variance), (more, other_mean, other_variance) = state, other
+        total, apart = count + more, other_mean - mean
+        within = (count * variance + more * other_variance) / total
+        state[2] = within + apart * apart * count * more / (total * total)
+        state[0], state[1] = total, mean + apart * more / total
+
     def standardised(self, values: Any, centre: bool) -> Any:
         """Of an array or a tensor, as float32."""
         _, mean, variance = self.state.numpy()
@@ -96,8 +105,7 @@ class Scaling(nn.Module):
         if not self.changes_rewards:
             return step
         config = self._config
-        reward = (np.sign(step.reward) if config.reward_sign else step.reward) * config.reward_scale
-        reward = np.minimum(np.maximum(reward, -config.reward_clip), config.reward_clip)
+        reward = config.shaped(step.reward)
         # A reward that is not finite is the buffer's to refuse, and must not reach the statistics.
         if config.normalize_returns and math.isfinite(reward.sum()):
             running = self.running_returns.numpy()
@@ -106,8 +114,8 @@ class Scaling(nn.Module):
             running[np.logical_or(step.terminated, step.truncated)] = 0
         return step._replace(reward=reward)
 
-    def statistics(self) -> list[Tensor]:
-        return [module.state for module in self.modules() if isinstance(module, Moments)]
+    def moments(self) -> list[Moments]:
+        return [module for module in self.modules() if isinstance(module, Moments)]
 
     def end_episodes(self) -> None:
         if self._config.normalize_returns:

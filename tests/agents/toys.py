@@ -70,6 +70,36 @@ class Aim(gym.Env):
         return np.zeros(1, np.float32), -float(miss), True, False, {}
 
 
+class BitFlipping(gym.Env):
+    """Andrychowicz et al.'s task: flip one bit a step, and pay 1 until all match a random goal."""
+
+    def __init__(self, bits=15):
+        self.bits, self.action_space = bits, spaces.Discrete(bits)
+        row = spaces.MultiBinary(bits)
+        self.observation_space = spaces.Dict(achieved_goal=row, desired_goal=row)
+
+    def seen(self):
+        return {"achieved_goal": self.state.copy(), "desired_goal": self.goal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.goal = self.np_random.integers(2, size=(2, self.bits), dtype=np.int8)
+        self.left = self.bits
+        return self.seen(), {}
+
+    def compute_terminated(self, achieved, desired, info):
+        return (achieved == desired).all(-1)
+
+    def compute_reward(self, achieved, desired, info):
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def step(self, action):
+        self.state[action] ^= 1
+        self.left -= 1
+        solved = bool((self.state == self.goal).all())
+        return self.seen(), solved - 1.0, solved, self.left == 0, {}
+
+
 DISCRETE, CONTINUOUS = ["DQN", "Rainbow"], ["DDPG", "TD3", "SAC", "SACv1"]
 ON_POLICY = ["A2C", "PPO"]
 IN_PROCESS = DISCRETE + CONTINUOUS + ON_POLICY

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import pyrl
-from tests.reference.replay import NaiveReplay, stack
+from tests.reference.replay import NaiveReplay, leaves, stack
 from tests.replay.helpers import assert_same_batch, box
 
 SPACES = [
@@ -23,6 +23,11 @@ SPACES = [
         cell=spaces.MultiDiscrete([2, 2]),
         nothing=box(0),
     ),
+]
+GOAL = spaces.Dict(cell=spaces.Discrete(2), picture=box(2, 1, dtype=np.uint8))
+GOAL_SPACES = [
+    spaces.Dict(achieved_goal=box(2), desired_goal=box(2), observation=box(3, 30)),
+    spaces.Dict([("z", SPACES[-1]), ("desired_goal", GOAL), ("achieved_goal", GOAL)]),
 ]
 ACTIONS = spaces.Tuple([spaces.Discrete(5), box(2)])
 
@@ -39,11 +44,20 @@ def draw(rng, space, after=None):
     return value
 
 
+def distance(achieved, desired, _):
+    pairs = zip(leaves(achieved), leaves(desired), strict=True)
+    return sum((a != b).reshape(len(a), -1).sum(1) for a, b in pairs)
+
+
+def reached(*arguments):
+    return distance(*arguments) == 0
+
+
 class Scenario:
-    def __init__(self, seed, **buffer_options):
+    def __init__(self, seed, choices=SPACES, **buffer_options):
         self.rng = rng = np.random.default_rng(seed)
-        self.space = SPACES[seed % len(SPACES)]
-        self.mode = [None, "NextStep", "SameStep", "Disabled"][seed // len(SPACES) % 4]
+        self.space = choices[seed % len(choices)]
+        self.mode = [None, "NextStep", "SameStep", "Disabled"][seed // len(choices) % 4]
         self.envs = int(rng.integers(1, 4)) if self.mode else None
         self.count = self.envs or 1
         capacity = int(rng.choice([1, 2, 3, 9, 70, 150])) * self.count + int(
@@ -108,9 +122,28 @@ class Scenario:
 
     def sample(self):
         if self.model.stored:
-            batch = self.buffer.sample(int(self.rng.integers(1, 50)))
-            self.model.check(batch, self.beta, self.scaling)
+            hindsight = self.hindsight()
+            batch = self.buffer.sample(int(self.rng.integers(1, 30)), hindsight)
+            self.model.check(batch, self.beta, self.scaling, hindsight)
             self.seen_ids += batch.id.tolist()
+
+    def hindsight(self):
+        if self.space not in GOAL_SPACES or self.rng.random() < 0.2:
+            return None
+        strategy = self.rng.choice(["future", "final", "episode"])
+        ending = reached if self.rng.random() < 0.5 else None
+        return pyrl.Hindsight(distance, strategy=strategy, share=1, compute_terminated=ending)
+
+    def sequences(self):
+        if self.model.stored and not self.buffer.storage_device:
+            hindsight = self.hindsight()
+            found = self.buffer.sample_sequences(*self.rng.integers(1, [5, 9]), hindsight)
+            self.model.check_sequences(found, self.beta, self.scaling, hindsight)
+            self.seen_ids += found.id[found.mask].tolist()
+
+    def export(self):
+        ends = [None if end > 20 else end for end in self.rng.integers(-20, 30, 2).tolist()]
+        self.model.check_export(self.buffer.export(*ends), *ends)
 
     def update(self):
         if self.prioritized and self.seen_ids:
@@ -141,12 +174,12 @@ class Scenario:
 
     def through_file(self, buffer):
         buffer.save(self.path)
-        return pyrl.ReplayBuffer.load(self.path)
+        return pyrl.ReplayBuffer.load(self.path, directory=buffer.directory)
 
     def run(self, path):
         self.path = path
-        chances = {"add": 40, "extend": 8, "sample": 25, "update": 15, "end_episodes": 5}
-        chances |= {"clear": 1, "reload": 6}
+        chances = {"add": 40, "extend": 8, "sample": 15, "update": 15, "end_episodes": 5}
+        chances |= {"clear": 1, "reload": 6, "sequences": 8, "export": 2}
         for name in self.rng.choice(list(chances), 120, p=np.array(list(chances.values())) / 100):
             getattr(self, name)()
             assert len(self.buffer) == len(self.model.stored)
@@ -155,3 +188,13 @@ class Scenario:
 @pytest.mark.parametrize("seed", range(168))
 def test_random_operations_agree_with_the_model(storage, seed, tmp_path):
     Scenario(seed).run(tmp_path / "buffer")
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_with_hindsight(seed, tmp_path):
+    Scenario(seed, GOAL_SPACES).run(tmp_path / "buffer")
+
+
+@pytest.mark.parametrize("seed", range(200, 232))
+def test_on_disk(seed, tmp_path):
+    Scenario(seed, SPACES + GOAL_SPACES, directory=tmp_path / "disk").run(tmp_path / "buffer")

@@ -1,0 +1,150 @@
+from collections import deque
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from stable_baselines3 import her
+
+from pyrl import _checks, _core
+from pyrl.adapters.sb3.replay import ReplayBuffer
+from pyrl.replay.hindsight import STRATEGIES, check_goals
+
+
+class _Drawable:
+    """Numbers the true cells of a (rows, envs) table in row order, without listing them.
+
+    `edges` holds every row that may differ from the one before it.
+    """
+
+    def __init__(self, lengths: Any, edges: set[int]) -> None:
+        self._rows = np.array(sorted(edges))
+        valid = lengths[self._rows] > 0
+        self._widths = valid.sum(1)
+        self._envs = np.argsort(~valid, axis=1, kind="stable")
+        sizes = self._widths * np.diff(self._rows, append=len(lengths))
+        self._ends = sizes.cumsum()
+        self._starts = self._ends - sizes
+        self.count = int(self._ends[-1])
+
+    def at(self, numbers: Any) -> tuple[Any, Any]:
+        band = self._ends.searchsorted(numbers, "right")
+        row, rank = np.divmod(numbers - self._starts[band], self._widths[band])
+        return self._rows[band] + row, self._envs[band, rank]
+
+
+class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
+    """Stands in for SB3's, and from one seed gives the same batches.
+
+    So it keeps SB3's rules, which are not `pyrl.Hindsight`'s: only whole episodes are drawn, an
+    episode ends only at a `done`, and a new goal leaves `done` as it was.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Any,
+        action_space: Any,
+        env: Any,
+        device: Any = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        n_sampled_goal: int = 4,
+        goal_selection_strategy: Any = "future",
+        copy_info_dict: bool = False,
+    ) -> None:
+        memory = optimize_memory_usage, handle_timeout_termination
+        super().__init__(buffer_size, observation_space, action_space, device, n_envs, *memory)
+        self._achieved_field = list(check_goals(self._settings.observation)).index("achieved_goal")
+        named = getattr(goal_selection_strategy, "name", goal_selection_strategy)
+        strategy = _checks.choice("goal_selection_strategy", named, STRATEGIES)
+        self.goal_selection_strategy = her.GoalSelectionStrategy[strategy.upper()]
+        self.n_sampled_goal = _checks.whole("n_sampled_goal", n_sampled_goal, least=0)
+        self.her_ratio = 1 - 1 / (self.n_sampled_goal + 1)
+        self.env, self.copy_info_dict = env, _checks.flag("copy_info_dict", copy_info_dict)
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        shape = self.buffer_size, self.n_envs
+        self.infos: Any = np.full(shape, {}) if self.copy_info_dict else None
+        self.ep_start, self.ep_length = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        self._current_ep_start = np.zeros(self.n_envs, np.int64)
+        self._whole_starts: list[deque[int]] = [deque() for _ in range(self.n_envs)]
+        self._drawable: _Drawable | None = None
+
+    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
+        row = self.pos
+        super().add(obs, next_obs, action, reward, done, infos)
+        for env in self.ep_length[row].nonzero()[0].tolist():
+            self._set_length(env, row, int(self.ep_length[row, env]), 0)
+            self._whole_starts[env].popleft()
+        self.ep_start[row] = self._current_ep_start
+        if self.copy_info_dict:
+            self.infos[row] = infos
+        for env in np.asarray(done).ravel().nonzero()[0].tolist():
+            self._compute_episode_length(env)
+
+    def _set_length(self, env: int, start: int, rows: int, length: int) -> None:
+        self.ep_length[start : start + rows, env] = length
+        self.ep_length[: max(start + rows - self.buffer_size, 0), env] = length
+        self._drawable = None
+
+    def _compute_episode_length(self, env_idx: int) -> None:
+        start = int(self._current_ep_start[env_idx])
+        if length := (self.pos - start) % self.buffer_size:
+            self._set_length(env_idx, start, length, length)
+            self._whole_starts[env_idx].append(start)
+        self._current_ep_start[env_idx] = self.pos
+
+    def _draw(self, count: int) -> tuple[Any, Any]:
+        if self._drawable is None:
+            oldest = (starts[0] for starts in self._whole_starts if starts)
+            edges = {0, *oldest, *self._current_ep_start.tolist()}
+            self._drawable = _Drawable(self.ep_length, edges)
+        if not self._drawable.count:
+            raise RuntimeError(
+                "Unable to sample before the end of the first episode: set learning_starts above "
+                "the longest episode, times the number of environments"
+            )
+        return self._drawable.at(np.random.randint(0, self._drawable.count, count))  # noqa: NPY002
+
+    def _sample_goals(self, batch_indices: Any, env_indices: Any) -> Any:
+        cells = batch_indices * self.n_envs + env_indices
+        start, length = self.ep_start.take(cells), self.ep_length.take(cells)
+        strategy = self.goal_selection_strategy.name
+        if strategy == "FINAL":
+            offset = length - 1
+        else:
+            least = (batch_indices - start) % self.buffer_size if strategy == "FUTURE" else 0
+            offset = np.random.randint(least, length)  # noqa: NPY002
+        rows = (start + offset) % self.buffer_size
+        return self._core.read_field("next_obs", self._achieved_field, env_indices, rows)
+
+    def sample(self, batch_size: int, env: Any = None) -> Any:
+        count = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
+        real = count - int(self.her_ratio * count)
+        # SB3 relabels its first draws, and puts them last.
+        rows, envs = (np.concatenate((drawn[-real:], drawn[:-real])) for drawn in self._draw(count))
+        gathered = self._core.gather(envs, rows, None)
+        if real < count:
+            if self.env is None:
+                raise RuntimeError("HerReplayBuffer needs set_env(env) after it is unpickled")
+            obs, _, reward, next_obs = gathered[:4]
+            rows, envs = rows[real:], envs[real:]
+            goals = self._sample_goals(rows, envs)
+            obs["desired_goal"][real:] = next_obs["desired_goal"][real:] = goals
+            achieved = next_obs["achieved_goal"][real:]
+            if goals.ndim == 1:  # SB3 holds a Discrete value as a column
+                achieved, goals = achieved[:, None], goals[:, None]
+            infos = (
+                deepcopy(self.infos[rows, envs])
+                if self.copy_info_dict
+                else [{} for _ in range(len(rows))]
+            )
+            (computed,) = self.env.env_method("compute_reward", achieved, goals, infos, indices=[0])
+            reward[real:] = np.reshape(computed, len(rows))
+        return self._samples(gathered, env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"env": None}
