@@ -45,9 +45,15 @@ format: $(VENV)/.lint
 	$(BIN)/ruff format -q .
 	$(BIN)/clang-format -i $(NATIVE)
 
-# Pass pytest options in ARGS, such as ARGS="-k gae".
+AVX2_ONLY := PYRL_SIMD=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
+	ONEDNN_MAX_CPU_ISA=AVX2 OPENBLAS_CORETYPE=Haswell FAISS_OPT_LEVEL=avx2 FAISS_SIMD_LEVEL=AVX2 \
+	XLA_FLAGS=--xla_cpu_max_isa=AVX2 NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"
+
+# Pass pytest options in ARGS, such as ARGS="-k gae". SIMD=avx2 holds every library to AVX2.
 bench: install $(VENV)/.test $(VENV)/.bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest -q bench $(ARGS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(if $(filter avx2,$(SIMD)),$(AVX2_ONLY)) \
+		$(BIN)/pytest -q bench --keep $(ARGS)
+	$(BIN)/python bench/page.py
 
 # Pass options of bench/scores.py in ARGS, such as ARGS="--only CartPole".
 scores: install $(VENV)/.test $(VENV)/.bench

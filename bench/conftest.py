@@ -1,21 +1,28 @@
-"""Times each row's contestants with pytest-benchmark, and prints how pyrl compares."""
+"""Times each row's contestants, prints how pyrl compares, and keeps the figures for the page."""
 
+import contextlib
 import json
+import os
+import platform
 import statistics
+import time
 from collections import defaultdict
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import torch
 
+from bench import page
 from pyrl import _core
 
-# {row: {contestant: cost}}, in microseconds unless the row's name gives a unit.
-RESULTS = defaultdict(dict)
+# {suite: {row: {contestant: cost}}}
+FOUND = defaultdict(lambda: defaultdict(dict))
+VERSIONED = "torch numpy cpprb stable-baselines3 sbx-rl jax tianshou torchrl faiss-cpu hnswlib ray"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--ratios", metavar="FILE.json", help="also write the figures there")
+    parser.addoption("--keep", action="store_true", help="put the figures in bench/results.json")
 
 
 def pytest_configure(config):
@@ -30,9 +37,9 @@ def _one_thread():
 
 
 @pytest.fixture
-def record():
+def record(request):
     def keep(row, contestant, cost):
-        RESULTS[row][contestant] = cost
+        FOUND[request.path.stem.removeprefix("test_")][row][contestant] = float(f"{cost:.4g}")
 
     return keep
 
@@ -50,20 +57,44 @@ def timed(benchmark, record):
     return run
 
 
+@pytest.fixture
+def seconds():
+    """The time of one long call."""
+
+    def run(call, *arguments):
+        start = time.perf_counter()
+        call(*arguments)
+        return time.perf_counter() - start
+
+    return run
+
+
+def _setting():
+    versions = []
+    for name in VERSIONED.split():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions.append(f"{name} {metadata.version(name)}")
+    cpu, info = platform.machine(), Path("/proc/cpuinfo")
+    if info.exists() and "model name" in (text := info.read_text()):
+        cpu = text.partition("model name")[2].partition("\n")[0].strip("\t :")
+    return (
+        f"{os.cpu_count()} cores of {cpu}, pyrl's {_core.simd_level()} kernels, "
+        f"Python {platform.python_version()}, {', '.join(versions)}."
+    )
+
+
 def pytest_terminal_summary(terminalreporter, config):
-    write = terminalreporter.write_line
-    terminalreporter.section(f"microseconds a call, with {_core.simd_level()} CPU kernels")
-    write("| Work | pyrl | Peers | Best peer / pyrl |")
-    write("|---|---|---|---|")
-    for row, costs in RESULTS.items():
-        peers = sorted((cost, name) for name, cost in costs.items() if name != "pyrl")
-        if "pyrl" in costs and peers:
-            listed = ", ".join(f"{name} {_figure(cost)}" for cost, name in peers)
-            ratio = f"{peers[0][0] / costs['pyrl']:.2f}" if costs["pyrl"] else ""
-            write(f"| {row} | {_figure(costs['pyrl'])} | {listed} | {ratio} |")
-    if path := config.getoption("--ratios", None):
-        Path(path).write_text(json.dumps(RESULTS, indent=1))
-
-
-def _figure(cost):
-    return f"{cost:,.0f}" if cost >= 100 else f"{cost:.3g}"
+    """A suite that ran whole replaces its section. Part of one replaces its own rows."""
+    results, setting = page.read_results(), _setting()
+    partial = config.option.keyword or any("::" in word for word in config.args)
+    for suite, found in FOUND.items():
+        if rows := {
+            row: costs for row, costs in found.items() if "pyrl" in costs and len(costs) > 1
+        }:
+            terminalreporter.section(suite)
+            terminalreporter.write_line(page.table(rows))
+            before = results.get(suite, {})
+            kept = before["rows"] if partial and before.get("setting") == setting else {}
+            results[suite] = {"setting": setting, "rows": kept | rows}
+    if config.getoption("--keep", False):
+        page.RESULTS.write_text(json.dumps(results, indent=1) + "\n")

@@ -12,6 +12,7 @@ import cpprb
 import numpy as np
 import tianshou.data as tianshou
 import torch
+from gymnasium import spaces
 from stable_baselines3.common import buffers as sb3
 from tensordict import TensorDict
 from torchrl import data as torchrl
@@ -58,14 +59,23 @@ def by_env(array):
     return array.swapaxes(0, 1).reshape(-1, *array.shape[2:]).copy()
 
 
+def deepened(flat, as_dict, as_tuple):
+    return as_dict(goal=flat["goal"], body=as_tuple([flat["joints"], as_dict(touch=flat["touch"])]))
+
+
 class Pyrl(Contestant):
+    def nested(self, obs, pick):
+        flat = super().nested(obs, pick)
+        return deepened(flat, dict, tuple) if self.work.nested else flat
+
     def fill(self, steps):
         work = self.work
+        space = deepened(work.space, spaces.Dict, spaces.Tuple) if work.nested else work.space
         kind = pyrl.PrioritizedReplayBuffer if work.prioritized else pyrl.ReplayBuffer
         vector = {"num_envs": work.envs, "autoreset_mode": "Disabled"} if work.envs > 1 else {}
         device = "cpu" if work.tensors else None
         self.buffer = kind(
-            work.capacity, work.space, ACTIONS, n_step=work.n_step, device=device, **vector
+            work.capacity, space, ACTIONS, n_step=work.n_step, device=device, **vector
         )
         self.buffer.extend(*self.in_order(steps, lambda a: a if vector else a[:, 0]))
 

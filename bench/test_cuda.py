@@ -1,5 +1,8 @@
-"""Each CUDA kernel against the best plain-torch version, by the time that a run of calls takes
-from the host's first call to the card's last result."""
+"""CUDA kernels.
+
+Each kernel against the best plain-torch version, by the time that a run of calls takes from the
+host's first call to the card's last result.
+"""
 
 import statistics
 import time

@@ -1,4 +1,9 @@
-"""Whole training runs in each host, with pyrl's buffer and with the stock one."""
+"""Whole runs in other libraries.
+
+The buffer is a small part of a host's training step, so these differences are within the machine's noise. SB3 runs its
+defaults on CartPole-v1 or Pendulum-v1, and the others run `examples/`. A figure is for an environment step, from the best
+of six short runs.
+"""
 
 import time
 
@@ -44,35 +49,26 @@ def tianshou_run(ours, _):
     return 3000, lambda: tianshou_dqn.train(algorithm, buffer, 3000)
 
 
-def torchrl_run(ours, _):
-    from torchrl import data
-
-    from examples import torchrl_dqn
-
-    try:
-        module = torchrl_dqn if ours else data
-        buffer = torchrl_dqn.new_buffer(module.PrioritizedSampler, module.LazyTensorStorage)
-    except RuntimeError:
-        pytest.skip("TorchRL's extension does not load under this torch")
-    return 1500, lambda: torchrl_dqn.train(buffer, 1500)
-
-
-RUNS = {"SB3": sb3_run, "CleanRL": cleanrl_run, "Tianshou": tianshou_run, "TorchRL": torchrl_run}
+RUNS = {"SB3": sb3_run, "CleanRL": cleanrl_run, "Tianshou": tianshou_run}
 ROWS = [("SB3", name) for name in ("DQN", "SAC", "PPO", "DQN subclass", "SAC subclass")]
-ROWS += [(host, "DQN") for host in ("CleanRL", "Tianshou", "TorchRL")]
+ROWS += [(host, "DQN") for host in ("CleanRL", "Tianshou")]
 
 
-@pytest.mark.parametrize(("host", "algorithm"), ROWS)
-def test_whole_run(record, host, algorithm):
+def compare_runs(record, host, algorithm, prepare):
     """The best of six runs each, taken in turn: the gains are smaller than a busy host's noise."""
     times = {"stock": [], "pyrl": []}
     for _ in range(6):
         for name, kept in times.items():
             np.random.seed(0)  # noqa: NPY002
             torch.manual_seed(0)
-            steps, run = RUNS[host](name == "pyrl", algorithm)
+            steps, run = prepare(name == "pyrl", algorithm)
             start = time.perf_counter()
             run()
             kept.append((time.perf_counter() - start) / steps * 1e6)
     for name, kept in times.items():
         record(f"{host} {algorithm}, a step of a whole run", name, min(kept))
+
+
+@pytest.mark.parametrize(("host", "algorithm"), ROWS)
+def test_whole_run(record, host, algorithm):
+    compare_runs(record, host, algorithm, RUNS[host])

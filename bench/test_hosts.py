@@ -1,4 +1,8 @@
-"""Each adapter through its host's interface, against the host's own class."""
+"""In other libraries.
+
+Each adapter is called through its host's interface, on the replay workload above. CleanRL is not an installable library,
+so SB3's buffer, which CleanRL's is a copy of, stands in for it.
+"""
 
 import functools
 import gc
@@ -14,6 +18,7 @@ from tianshou import data as tianshou
 
 from bench.contestants import Sb3, Tianshou, errors_for
 from bench.test_pixels import fill_sb3
+from bench.test_replay import adding
 from bench.workloads import ACTIONS, EPISODE, Workload, random_steps
 from pyrl.adapters import cleanrl, sb3
 from pyrl.adapters import tianshou as our_tianshou
@@ -25,6 +30,7 @@ SB3_ROWS = [
     *(("SB3", suffix, Workload(), n) for suffix, n in [("", 256), (", batch 32", 32), ("", None)]),
     ("SB3", ", 3 steps", Workload(n_step=3), 256),
     *(("SB3", ", 64 environments", Workload(envs=64), size) for size in (256, None)),
+    *(("SB3", ", 1,024 environments", Workload(envs=1024), size) for size in (256, None)),
     *(("SB3", ", Dict", Workload(dict_obs=True), size) for size in (256, None)),
     *(("CleanRL", "", Workload(), size) for size in (256, None)),
 ]
@@ -125,3 +131,11 @@ def test_tianshou_hasnull(timed, name):
     (step,), _ = contestant.add_arguments(random_steps(EPISODE, 1, False), 0)
     buffer = contestant.buffer
     timed("Tianshou add and hasnull, 100k rows", name, lambda: (buffer.add(step), buffer.hasnull()))
+
+
+@pytest.mark.parametrize("name", ["pyrl", "stock"])
+@pytest.mark.parametrize("envs", [1, 64])
+def test_tianshou_add(timed, envs, name):
+    work = Workload(envs=envs, prioritized=True)
+    contestant = Tianshou(work, our_tianshou if name == "pyrl" else tianshou)
+    timed("Tianshou prioritized add" + ", 64 environments" * (envs > 1), name, adding(contestant))

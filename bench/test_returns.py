@@ -1,3 +1,8 @@
+"""Returns.
+
+Tianshou's figures are for its compiled kernels alone, on inputs prepared beforehand.
+"""
+
 import functools
 
 import numpy as np

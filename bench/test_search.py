@@ -1,6 +1,13 @@
+"""Search.
+
+The 50 nearest keys. faiss is its flat index. Torch uses a matrix product with the keys' norms ready and then `topk`, which
+is not exact far from the origin. NEC's keys are all that a run on CartPole writes, and the queries are the states that come
+next. hnswlib (M 16, ef 100) is approximate, and an update moves the keys that one batch of 32 has read. A whole NEC step
+has two full tables of 100,000 x 64 and a batch of 32 every four steps, beside the same agent searching with torch.
+"""
+
 import contextlib
 import functools
-import time
 
 import faiss
 import numpy as np
@@ -39,14 +46,8 @@ def test_search(timed, kind, count, width, queries, threads, name):
     timed(f"{count:,} x {width} {kind} keys, {queries} at once, {threads} thread(s)", name, call)
 
 
-def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 @pytest.mark.parametrize("kind", ["random", "NEC"])
-def test_against_an_approximate_index(record, kind):
+def test_against_an_approximate_index(record, seconds, kind):
     """An update moves the 1,600 keys that one batch of NEC reads."""
     import hnswlib
 
@@ -79,7 +80,7 @@ def test_against_an_approximate_index(record, kind):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_whole_nec_step(record, threads):
+def test_a_whole_nec_step(record, seconds, threads):
     """CartPole, with two full tables of 100,000 x 64 and a batch of 32 every four steps."""
     keys, _ = keys_and_queries("NEC", 100_000, 64)
     torch.set_num_threads(threads)

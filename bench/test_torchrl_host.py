@@ -1,4 +1,8 @@
-"""On its own, since the stock rows need a torch under which TorchRL's extension loads."""
+"""In TorchRL.
+
+The stock rows need a torch under which TorchRL's extension loads, and 2.13.0+cpu is not one. Run
+`pytest bench/test_torchrl_host.py --keep` in such an environment; `make bench` leaves these rows as they are.
+"""
 
 import functools
 
@@ -7,6 +11,7 @@ import torch
 from tensordict import TensorDict
 from torchrl import data
 
+from bench.test_host_training import compare_runs
 from pyrl.adapters import torchrl as ours
 
 CAPACITY = 1_000_000
@@ -42,3 +47,18 @@ def test_prioritized_sample_and_update(timed, through, name):
             buffer.update_priority(buffer.sample(256)["index"], errors)
 
     timed(f"TorchRL prioritized sample and update, {through}", name, call)
+
+
+def torchrl_run(ours, _):
+    from examples import torchrl_dqn
+
+    try:
+        module = torchrl_dqn if ours else data
+        buffer = torchrl_dqn.new_buffer(module.PrioritizedSampler, module.LazyTensorStorage)
+    except RuntimeError:
+        pytest.skip("TorchRL's extension does not load under this torch")
+    return 1500, lambda: torchrl_dqn.train(buffer, 1500)
+
+
+def test_whole_run(record):
+    compare_runs(record, "TorchRL", "DQN", torchrl_run)

@@ -1,4 +1,10 @@
-"""Whole training against Stable-Baselines3 and SBX, each at its best thread count."""
+"""Whole training.
+
+An environment step with its share of the updates, on CartPole-v1 or Pendulum-v1 unless the row says otherwise, in float32.
+Each library has the same widths, batch and number of updates, and its better of one and two threads. A figure is the best
+of three stretches, after warm-up and compilation. The off-policy agents update at every step, and every fourth on Pong.
+PPO and A2C have SB3's defaults. AsyncQ's rows leave out the workers' start.
+"""
 
 import json
 import os
@@ -25,7 +31,7 @@ def test_an_environment_step(record, library, tmp_path):
         for row, cost in json.loads(printed.splitlines()[-1]).items():
             best[row] = min(cost, best.get(row, cost))
     for row, cost in best.items():
-        record(f"{row}, a step of a whole run", library, cost)
+        record(row, library, cost)
 
 
 @pytest.mark.parametrize("num_envs", [1, 8])
@@ -40,4 +46,4 @@ def test_two_asynchronous_workers_against_one(record, num_envs):
             agent.learn(steps)
             times.append((time.perf_counter() - start) / steps * 1e6)
         agent.close()
-        record(f"AsyncQ with two workers of {num_envs} environments, a step", name, min(times))
+        record(f"AsyncQ with two workers of {num_envs} environments", name, min(times))

@@ -19,6 +19,7 @@ class Workload:
     capacity: int = 1_000_000
     envs: int = 1
     dict_obs: bool = False
+    nested: bool = False
     prioritized: bool = False
     n_step: int = 1
     tensors: bool = False

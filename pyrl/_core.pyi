@@ -137,6 +137,19 @@ def mlp_backward(
     threads: int,
     /,
 ) -> list[NDArray[np.float32] | None]: ...
+def convolve(
+    pictures: Any, divisor: float, layers: list[tuple[Tensor, Tensor, int]], threads: int, /
+) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None: ...
+def convolve_backward(
+    pictures: Any,
+    divisor: float,
+    layers: list[tuple[Tensor, Tensor, int]],
+    saved: NDArray[np.float32],
+    output: Tensor,
+    gradient: Tensor,
+    threads: int,
+    /,
+) -> list[NDArray[np.float32]]: ...
 
 class Tape:
     def __init__(self, cells: int, /) -> None: ...

@@ -11,7 +11,7 @@ def map_fields(function: Callable[[Any], Any], value: Any) -> Any:
         return function(value)
     if isinstance(value, tuple):
         return tuple(map_fields(function, part) for part in value)
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return {key: map_fields(function, part) for key, part in value.items()}
     return function(value)
 

@@ -11,6 +11,7 @@ void bind_sum_tree(pybind11::module_&);
 void bind_returns(pybind11::module_&);
 void bind_updates(pybind11::module_&);
 void bind_mlp(pybind11::module_&);
+void bind_convolutions(pybind11::module_&);
 void bind_tape(pybind11::module_&);
 void bind_knn(pybind11::module_&);
 void bind_card(pybind11::module_&);

@@ -13,12 +13,6 @@
 namespace pyrl {
 namespace {
 
-bool is_host_float32(const View& view) {
-  return view.device == kHost && view.dtype == DType::kFloat32;
-}
-
-py::array new_floats(int64_t count) { return new_array(DType::kFloat32, {&count, 1}); }
-
 // (output, what mlp_backward needs), or None if the pass is torch's to do or to refuse.
 py::object mlp_forward(const py::tuple& described, py::handle weight_tensor, const py::tuple& given,
                        int threads) {

@@ -42,6 +42,7 @@ PYBIND11_MODULE(_core, module) {
   bind_returns(module);
   bind_updates(module);
   bind_mlp(module);
+  bind_convolutions(module);
   bind_tape(module);
   bind_knn(module);
   bind_card(module);

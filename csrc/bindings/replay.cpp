@@ -122,6 +122,7 @@ class BoundReplay {
     std::byte* out = data_of<std::byte>(values);
     const auto guard = enter();
     replay_.check_places(places);
+    for (const Place place : places) replay_.storage().prefetch(place);
     for (int64_t i = 0; i < count; ++i)
       copy_bytes(out + i * field.bytes, (replay_.storage().*source)(places[i], index), field.bytes);
     return values;

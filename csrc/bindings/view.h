@@ -63,6 +63,9 @@ struct View {
   bool is_contiguous() const;
 };
 
+inline bool is_host_float32(const View& view) {
+  return view.device == kHost && view.dtype == DType::kFloat32;
+}
 // Whether the values fill one run of memory, in any order of axes (channels_last, say).
 bool is_dense(const View&);
 // Whether the two have one device, shape and order in memory.
@@ -80,6 +83,7 @@ void* current_stream(int device);
 
 // An uninitialised NumPy array of shape lead + shape.
 py::array new_array(DType, Shape lead, Shape shape = {});
+inline py::array new_floats(int64_t count) { return new_array(DType::kFloat32, {&count, 1}); }
 
 // The first value of an array that new_array() made.
 template <class T>

@@ -32,13 +32,15 @@ struct Matrix {
 // A slope multiplies by the activation's derivative, given the activation's output.
 enum class Finish : uint8_t { kNone, kRelu, kTanh, kReluSlope, kTanhSlope };
 
-// c = finish(a b), where a is rows x depth and depth is at least 1.
+// c = finish(a b), where a is rows x depth and depth is at least 1. A zero in `a` may hide a value
+// of `b` that is not finite.
 struct Product {
   Matrix a, b;
   float* c;
   int64_t c_row, rows, columns, depth;
   Finish finish = Finish::kNone;
   const float* activated = nullptr;  // for a slope; laid out like c
+  bool adds = false;                 // the sums start from what c holds
 };
 
 // Of operands a, b and c. A comparison gives 0 or 1, and kSelect is `a ? b : c`.
@@ -101,6 +103,8 @@ struct Kernels {
   // Copies up to kRowsPerCopy pairs of long observations, of `bytes` each.
   void (*copy_observations)(const ObservationCopy*, int count, size_t bytes);
   void (*multiply)(const Product&);
+  // Copies a matrix into contiguous rows.
+  void (*transpose)(Matrix, int64_t rows, int64_t columns, float* to);
   void (*map)(Operation, const float* a, const float* b, const float* c, float* out, int64_t count);
   ReturnKernels<float> returns32;
   ReturnKernels<double> returns64;

@@ -24,6 +24,7 @@ const Kernels PYRL_LEVEL_TABLE = {
     screen,
     copy_observations,
     multiply,
+    transpose,
     map,
     {n_step_returns<float>, gae<float>},
     {n_step_returns<double>, gae<double>},

@@ -2,8 +2,8 @@
 // Every sum runs in order of depth, so the result does not depend on how the work is cut.
 #pragma once
 
-#include "kernels/kernels.h"
-#include "kernels/lanes.h"
+#include "kernels/product_parts.h"
+#include "kernels/sparse_product.h"
 
 namespace pyrl {
 namespace {
@@ -12,22 +12,6 @@ namespace {
 constexpr int kTileRows = PYRL_VECTOR_BYTES == 64 ? 8 : 6;
 // A panel of `b` fits the first-level cache, and the rows of `a` that meet it the second.
 constexpr int64_t kPanelDepth = 272, kBlockRows = 264;
-
-// Each comparison lets a NaN through.
-PYRL_LOGIC Lanes finished(Finish finish, Lanes sum, const float* activated) {
-  switch (finish) {
-    case Finish::kRelu:
-      return sum < 0 ? Lanes{} : sum;
-    case Finish::kTanh:
-      return hyperbolic_tangent(sum);
-    case Finish::kReluSlope:
-      return load_as<Lanes>(activated) <= 0 ? Lanes{} : sum;
-    case Finish::kTanhSlope:
-      return sum * (1 - load_as<Lanes>(activated) * load_as<Lanes>(activated));
-    default:
-      return sum;
-  }
-}
 
 // `p.b` has whole vectors in each row. With `resume`, `p.c` holds the sums so far.
 template <int rows, int vectors>
@@ -53,64 +37,20 @@ void multiply_tile(const Product& p, bool resume) {
     }
   }
   const float* const activated = p.activated;
-  const auto store = [&](Finish finish) __attribute__((always_inline)) {
+  with_finish(p.finish, [&](Finish finish) __attribute__((always_inline)) {
 #pragma GCC unroll 16
     for (int i = 0; i < rows * vectors; ++i) {
       const int64_t at = i / vectors * c_row + i % vectors * kLanes;
       const Lanes value = finished(finish, sums[i / vectors][i % vectors], activated + at);
       __builtin_memcpy(c + at, &value, sizeof value);
     }
-  };
-  switch (p.finish) {
-    case Finish::kRelu:
-      return store(Finish::kRelu);
-    case Finish::kTanh:
-      return store(Finish::kTanh);
-    case Finish::kReluSlope:
-      return store(Finish::kReluSlope);
-    case Finish::kTanhSlope:
-      return store(Finish::kTanhSlope);
-    case Finish::kNone:
-      return store(Finish::kNone);
-  }
+  });
 }
 
 template <int vectors, int rows = kTileRows>
 PYRL_LOGIC void multiply_rows(const Product& tile, bool resume) {
   if (tile.rows == rows) return multiply_tile<rows, vectors>(tile, resume);
   if constexpr (rows > 1) multiply_rows<vectors, rows - 1>(tile, resume);
-}
-
-// Copies `b` into rows of `width`, padded with zeros.
-template <int width>
-void pack(Matrix b, int64_t depth, int64_t columns, float* panel) {
-  typedef float Quad __attribute__((vector_size(16)));
-  int64_t k = 0;
-  if (columns < width) {
-    __builtin_memset(panel, 0, depth * width * sizeof(float));
-  } else if (b.column == 1) {
-    for (; k < depth; ++k)
-      __builtin_memcpy(panel + k * width, b.values + k * b.row, width * sizeof(float));
-  } else if (b.row == 1) {
-    for (; k + 4 <= depth; k += 4) {
-      for (int j = 0; j < width; j += 4) {
-        Quad in[4];
-        for (int i = 0; i < 4; ++i) in[i] = load_as<Quad>(b.values + (j + i) * b.column + k);
-        const Quad pairs[] = {__builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
-                              __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5),
-                              __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7),
-                              __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7)};
-        const Quad out[] = {__builtin_shufflevector(pairs[0], pairs[1], 0, 1, 4, 5),
-                            __builtin_shufflevector(pairs[0], pairs[1], 2, 3, 6, 7),
-                            __builtin_shufflevector(pairs[2], pairs[3], 0, 1, 4, 5),
-                            __builtin_shufflevector(pairs[2], pairs[3], 2, 3, 6, 7)};
-        for (int i = 0; i < 4; ++i) __builtin_memcpy(panel + (k + i) * width + j, &out[i], 16);
-      }
-    }
-  }
-  for (int64_t j = 0; j < columns; ++j) {
-    for (int64_t d = k; d < depth; ++d) panel[d * width + j] = b.values[d * b.row + j * b.column];
-  }
 }
 
 PYRL_LOGIC void copy_corner(const float* from, int64_t from_row, float* to, int64_t to_row,
@@ -126,7 +66,8 @@ void multiply_panel(Product p, bool resume) {
   constexpr int kColumns = vectors * kLanes;
   alignas(64) float panel[kPanelDepth * kColumns];
   if (p.rows > kTileRows || p.columns < kColumns || p.b.column != 1) {
-    pack<kColumns>(p.b, p.depth, p.columns, panel);
+    if (p.columns < kColumns) __builtin_memset(panel, 0, p.depth * kColumns * sizeof(float));
+    pack(p.b, p.depth, p.columns, panel, kColumns);
     p.b = {panel, kColumns, 1};
   }
   float corner[kTileRows * kColumns], activated_corner[kTileRows * kColumns];
@@ -154,6 +95,7 @@ void multiply_panel(Product p, bool resume) {
 }
 
 void multiply(const Product& whole) {
+  if (gains_from_zeros(whole)) return multiply_sparse(whole);
   for (int64_t row = 0; row < whole.rows; row += kBlockRows) {
     for (int64_t k = 0; k < whole.depth; k += kPanelDepth) {
       Product p = whole;
@@ -166,7 +108,8 @@ void multiply(const Product& whole) {
         p.b.values = whole.b.values + k * p.b.row + column * p.b.column;
         p.c = whole.c + row * p.c_row + column;
         if (whole.activated) p.activated = whole.activated + row * p.c_row + column;
-        p.columns > kLanes ? multiply_panel<2>(p, k > 0) : multiply_panel<1>(p, k > 0);
+        const bool resume = k > 0 || whole.adds;
+        p.columns > kLanes ? multiply_panel<2>(p, resume) : multiply_panel<1>(p, resume);
       }
     }
   }

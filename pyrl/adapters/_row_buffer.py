@@ -9,6 +9,8 @@ import torch
 from gymnasium import spaces
 
 from pyrl import _checks, _core
+from pyrl._devices import delivery_to
+from pyrl._nested import map_fields
 from pyrl.adapters._stored_array import StoredArray
 from pyrl.replay import schema, snapshot
 from pyrl.replay.schema import Field
@@ -117,8 +119,9 @@ class RowBuffer:
         timeouts: Any = self._no_timeouts
         # A vector environment's own dict of infos says nothing of time limits.
         if self.handle_timeout_termination and not isinstance(infos, dict):
-            flags = [info.get("TimeLimit.truncated", False) for info in infos]
-            if any(flags):
+            if any(infos) and any(
+                flags := [info.get("TimeLimit.truncated", False) for info in infos]
+            ):
                 timeouts = np.broadcast_to(np.array(flags, bool), self.n_envs)
                 done = np.ravel(done).astype(bool) & ~timeouts
         try:
@@ -166,29 +169,22 @@ class RowBuffer:
             return None
         return np.random.randint(0, self.n_envs, size=count)  # noqa: NPY002
 
-    def _tensor(self, array: Any) -> torch.Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
-
     def _five_fields(self, gathered: tuple[Any, ...], normalizer: Any = None) -> list[Any]:
         """Observations, actions, next observations, dones and rewards, as the hosts shape them."""
-
-        def observations(arrays: Any) -> Any:
-            if self._has_discrete_obs:
-                arrays = self._each_field(arrays, lambda _, a: a[:, None] if a.ndim == 1 else a)
-            if normalizer is not None:
-                arrays = normalizer.normalize_obs(arrays)
-            return self._each_field(arrays, lambda _, array: self._tensor(array))
-
+        tensor = delivery_to(self.device)  # which the host may change
         obs, action, reward, next_obs, _, terminated = gathered[:6]
-        if normalizer is not None and self.n_steps == 1:
-            reward = normalizer.normalize_reward(reward).astype(np.float32)
+        if self._has_discrete_obs:
+            obs, next_obs = map_fields(lambda a: a[:, None] if a.ndim == 1 else a, (obs, next_obs))
+        if normalizer is not None:
+            obs, next_obs = normalizer.normalize_obs(obs), normalizer.normalize_obs(next_obs)
+            if self.n_steps == 1:
+                reward = normalizer.normalize_reward(reward).astype(np.float32)
         return [
-            observations(obs),
-            self._tensor(action.reshape(-1, self.action_dim)),
-            observations(next_obs),
-            self._tensor(terminated.astype(np.float32)[:, None]),
-            self._tensor(reward[:, None]),
+            map_fields(tensor, obs),
+            tensor(action.reshape(-1, self.action_dim)),
+            map_fields(tensor, next_obs),
+            tensor(terminated.astype(np.float32)[:, None]),
+            tensor(reward[:, None]),
         ]
 
     def _stored(self, name: str, shape: tuple[int, ...], dtype: Any, *access: Any) -> StoredArray:

@@ -8,6 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from pyrl.nn import convolutions
+
 
 class Encoder(nn.Module):
     width: int
@@ -62,13 +64,21 @@ class _OneHot(Encoder):
         self.width = spaces.flatdim(space)
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         sizes = sizes.astype(np.int64)
-        offsets = np.cumsum(sizes) - sizes - np.ravel(space.start).astype(np.int64)
-        self.register_buffer("hot_from", torch.from_numpy(offsets), persistent=False)
+        self._offsets = np.cumsum(sizes) - sizes - np.ravel(space.start).astype(np.int64)
+        self.register_buffer("hot_from", torch.from_numpy(self._offsets), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
         zeros = obs.new_zeros((len(obs), self.width), dtype=torch.float32)
         hot = obs.reshape(len(obs), len(self.hot_from)).long() + self.hot_from
         return zeros.scatter_(1, hot, 1.0)
+
+    def on_arrays(self, obs: Any) -> Any:
+        rows = np.zeros((len(obs), self.width), np.float32)
+        hot = obs.reshape(len(obs), len(self._offsets)).astype(np.int64) + self._offsets
+        if hot.size and not 0 <= hot.min() <= hot.max() < self.width:
+            return None  # torch refuses it
+        rows[np.arange(len(obs))[:, None], hot] = 1
+        return rows
 
 
 class _Joined(Encoder):
@@ -83,6 +93,10 @@ class _Joined(Encoder):
         pairs = zip(self.keys, self.parts, strict=True)
         return torch.cat([part(obs[key]) for key, part in pairs], dim=1)
 
+    def on_arrays(self, obs: Any) -> Any:
+        rows = [part.on_arrays(obs[key]) for key, part in zip(self.keys, self.parts, strict=True)]
+        return None if any(each is None for each in rows) else np.concatenate(rows, axis=1)
+
 
 class _Image(Encoder):
     """DQN's three convolutions (Mnih et al. 2015), or MinAtar's one for a smaller picture.
@@ -94,7 +108,7 @@ class _Image(Encoder):
         super().__init__()
         self.channels_come_last = space.shape[2] < space.shape[0]
         channels, *size = np.roll(space.shape, int(self.channels_come_last)).tolist()
-        self.in_bytes = space.dtype == np.uint8 and space.high.max() == 255
+        self.divisor = 255 if space.dtype == np.uint8 and space.high.max() == 255 else 1
         large = min(size) >= 36
         strided = [(8, 4), (4, 2)] if large else []
         self.convolutions = nn.ModuleList()
@@ -106,13 +120,16 @@ class _Image(Encoder):
         self.to(torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, obs: Tensor) -> Tensor:
-        x = obs.permute(0, 3, 1, 2) if self.channels_come_last else obs
-        x = x.to(torch.float32, memory_format=torch.channels_last)
-        if self.in_bytes and obs.dtype is torch.uint8:  # and so not normalised already
-            x = x.div_(255)
-        for convolution in self.convolutions:
-            x = convolution(x).relu_()
-        return x.permute(0, 2, 3, 1).flatten(1)
+        pictures = obs if self.channels_come_last else obs.permute(0, 2, 3, 1)
+        if obs.dtype is torch.uint8:  # and so not normalised already
+            return convolutions.convolve(self.convolutions, pictures, self.divisor)
+        return convolutions.convolve(self.convolutions, pictures.float(), 1)
+
+    def on_arrays(self, obs: Any) -> Any:
+        pictures = obs if self.channels_come_last else obs.transpose(0, 2, 3, 1)
+        if obs.dtype == np.uint8:
+            return convolutions.on_arrays(self.convolutions, pictures, self.divisor)
+        return convolutions.on_arrays(self.convolutions, pictures.astype(np.float32, copy=False), 1)
 
 
 class OwnEncoder(Encoder):

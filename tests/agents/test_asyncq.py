@@ -71,7 +71,7 @@ def worker():
     options = {"seed": 0, "gamma": 0.5, "rollout_steps": 4, "target_every": 10, "tau": 0.5}
     options |= {"epsilon_end": 0.1, "schedule_steps": 100}
     with shared_memory.create(pyrl.AsyncQ("CartPole-v1", **options)._shared()) as file:
-        yield Worker(0, lambda: pyrl.AsyncQ("CartPole-v1", **options), None, file.fileno())
+        yield Worker(0, lambda: pyrl.AsyncQ("CartPole-v1", **options), file.fileno())
 
 
 def test_each_state_takes_its_longest_return_and_a_time_limit_bootstraps(worker):

@@ -1,9 +1,11 @@
 #include "core/mlp.h"
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "check.h"
+#include "core/convolutions.h"
 #include "core/tape.h"
 #include "kernels/dispatch.h"
 
@@ -17,19 +19,23 @@ static std::vector<float> random_values(int64_t count, std::mt19937& random) {
 
 TEST(a_product_of_any_size_and_layout_is_the_plain_sum) {
   std::mt19937 random(0);
-  for (int round = 0; round < 60; ++round) {
-    const int64_t rows = 1 + random() % (round % 9 ? 20 : 300), columns = 1 + random() % 70,
-                  depth = 1 + random() % (round % 7 ? 20 : 600);
-    const auto a = random_values(rows * depth, random), b = random_values(depth * columns, random),
+  for (int round = 0; round < 150; ++round) {
+    const bool sparse = round >= 60, adds = round % 11 == 0;
+    const int64_t rows = 1 + random() % (round % 9 ? 20 : 300),
+                  columns = 1 + random() % (sparse ? 300 : 70),
+                  depth = 1 + random() % (round % 7 ? (sparse ? 200 : 20) : 600);
+    auto a = random_values(rows * depth, random);
+    for (float& value : a) value *= !sparse || random() % 4 == 0;
+    const auto b = random_values(depth * columns, random),
                activated = random_values(rows * columns, random);
     const Matrix left = round % 2 ? Matrix{a.data(), depth, 1} : Matrix{a.data(), 1, rows};
     const Matrix right = round % 3 ? Matrix{b.data(), columns, 1} : Matrix{b.data(), 1, depth};
-    std::vector<float> c(rows * columns);
+    std::vector<float> c = activated;
     const auto finish = Finish(round % 5);
     kernels().multiply(
-        {left, right, c.data(), columns, rows, columns, depth, finish, activated.data()});
+        {left, right, c.data(), columns, rows, columns, depth, finish, activated.data(), adds});
     for (int64_t i = 0; i < rows * columns; ++i) {
-      double sum = 0;
+      double sum = adds * activated[i];
       for (int64_t k = 0; k < depth; ++k)
         sum += a[i / columns * left.row + k * left.column] *
                b[k * right.row + i % columns * right.column];
@@ -63,6 +69,40 @@ TEST(a_taped_gradient_is_the_slope_of_the_output) {
     const double before = weighted_output(), slope = cells[64 + i];
     weights[i] += 1e-3f;
     CHECK(std::abs((weighted_output() - before) / 1e-3 - slope) < 0.02);
+  }
+}
+
+TEST(a_convolutions_gradient_is_the_slope_of_its_output) {
+  std::mt19937 random(0);
+  const auto pictures = random_values(5 * 40 * 37 * 3, random);
+  const Images images{reinterpret_cast<const std::byte*>(pictures.data()),
+                      false,
+                      1,
+                      {5, 40, 37, 3},
+                      {40 * 37 * 12, 37 * 12, 12, 4}};
+  std::vector<float> parameters[] = {random_values(7 * 25 * 3, random), std::vector<float>(7, 30),
+                                     random_values(50 * 9 * 7, random), random_values(50, random)};
+  const Filters filters[] = {{parameters[0].data(), parameters[1].data(), 7, 5, 2},
+                             {parameters[2].data(), parameters[3].data(), 50, 3, 1}};
+  const Convolutions stack(images, filters, 2);
+  std::vector<float> saved(stack.saved_count()), out(5 * stack.output_width()),
+      scratch(stack.scratch_count());
+  const auto total = [&] {
+    stack.forward(saved.data(), out.data(), scratch.data());
+    return std::accumulate(out.begin(), out.end(), 0.0);
+  };
+  total();
+  std::vector<float> slopes[] = {parameters[0], parameters[1], parameters[2], parameters[3]};
+  float* const gradients[] = {slopes[0].data(), slopes[1].data(), slopes[2].data(),
+                              slopes[3].data()};
+  stack.backward(saved.data(), out.data(), std::vector<float>(out.size(), 1).data(), scratch.data(),
+                 gradients);
+  for (int p = 0; p < 4; ++p) {
+    parameters[p][3] -= 0.01f;
+    const double below = total();
+    parameters[p][3] += 0.02f;
+    CHECK(std::abs((total() - below) / 0.02 - slopes[p][3]) < 0.01 * std::abs(slopes[p][3]) + 3);
+    parameters[p][3] -= 0.01f;
   }
 }
 

@@ -17,19 +17,23 @@ class _Drawable:
     """
 
     def __init__(self, lengths: Any, edges: set[int]) -> None:
-        self._rows = np.array(sorted(edges))
-        valid = lengths[self._rows] > 0
+        rows, envs = np.array(sorted(edges)), lengths.shape[1]
+        valid = lengths[rows] > 0
         self._widths = valid.sum(1)
-        self._envs = np.argsort(~valid, axis=1, kind="stable")
-        sizes = self._widths * np.diff(self._rows, append=len(lengths))
+        self._envs = np.argsort(~valid, axis=1, kind="stable").ravel()
+        sizes = self._widths * np.diff(rows, append=len(lengths))
         self._ends = sizes.cumsum()
-        self._starts = self._ends - sizes
-        self.count = int(self._ends[-1])
+        # Moves a number to what it would be if all rows before its band were like the band's.
+        self._shifts = rows * self._widths - (self._ends - sizes)
+        self._stride, self.count = envs, int(self._ends[-1])
 
     def at(self, numbers: Any) -> tuple[Any, Any]:
         band = self._ends.searchsorted(numbers, "right")
-        row, rank = np.divmod(numbers - self._starts[band], self._widths[band])
-        return self._rows[band] + row, self._envs[band, rank]
+        numbers += self._shifts[band]
+        if self._stride == 1:
+            return numbers, np.zeros(len(numbers), np.int64)
+        rows, rank = np.divmod(numbers, self._widths[band])
+        return rows, self._envs[band * self._stride + rank]
 
 
 class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
@@ -68,10 +72,18 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         super().reset()
         shape = self.buffer_size, self.n_envs
         self.infos: Any = np.full(shape, {}) if self.copy_info_dict else None
-        self.ep_start, self.ep_length = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        self._episodes = np.zeros((*shape, 2), np.int64)  # side by side, for one cache miss
         self._current_ep_start = np.zeros(self.n_envs, np.int64)
         self._whole_starts: list[deque[int]] = [deque() for _ in range(self.n_envs)]
         self._drawable: _Drawable | None = None
+
+    @property
+    def ep_start(self) -> Any:
+        return self._episodes[..., 0]
+
+    @property
+    def ep_length(self) -> Any:
+        return self._episodes[..., 1]
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         row = self.pos
@@ -97,7 +109,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
             self._whole_starts[env_idx].append(start)
         self._current_ep_start[env_idx] = self.pos
 
-    def _draw(self, count: int) -> tuple[Any, Any]:
+    def _whole_episodes(self) -> _Drawable:
         if self._drawable is None:
             oldest = (starts[0] for starts in self._whole_starts if starts)
             edges = {0, *oldest, *self._current_ep_start.tolist()}
@@ -107,11 +119,11 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
                 "Unable to sample before the end of the first episode: set learning_starts above "
                 "the longest episode, times the number of environments"
             )
-        return self._drawable.at(np.random.randint(0, self._drawable.count, count))  # noqa: NPY002
+        return self._drawable
 
     def _sample_goals(self, batch_indices: Any, env_indices: Any) -> Any:
         cells = batch_indices * self.n_envs + env_indices
-        start, length = self.ep_start.take(cells), self.ep_length.take(cells)
+        start, length = self._episodes.reshape(-1, 2).take(cells, 0).T
         strategy = self.goal_selection_strategy.name
         if strategy == "FINAL":
             offset = length - 1
@@ -125,7 +137,9 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         count = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
         real = count - int(self.her_ratio * count)
         # SB3 relabels its first draws, and puts them last.
-        rows, envs = (np.concatenate((drawn[-real:], drawn[:-real])) for drawn in self._draw(count))
+        drawable = self._whole_episodes()
+        numbers = np.random.randint(0, drawable.count, count)  # noqa: NPY002
+        rows, envs = drawable.at(np.concatenate((numbers[-real:], numbers[:-real])))
         gathered = self._core.gather(envs, rows, None)
         if real < count:
             if self.env is None:

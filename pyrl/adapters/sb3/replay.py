@@ -7,6 +7,7 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples, Repla
 from torch import Tensor
 
 from pyrl import _checks, _core
+from pyrl._devices import delivery_to
 from pyrl.adapters._row_buffer import RowBuffer
 from pyrl.replay import Batch
 from pyrl.replay.settings import Priorities
@@ -36,7 +37,7 @@ class ReplayBuffer(RowBuffer, buffers.ReplayBuffer):
         fields = self._five_fields(gathered, normalizer)
         if self.n_steps > 1:
             lengths = gathered[-1].astype(np.float32)
-            fields.append(self._tensor(self.gamma ** lengths[:, None]))
+            fields.append(delivery_to(self.device)(self.gamma ** lengths[:, None]))
         kind = DictReplayBufferSamples if isinstance(fields[0], dict) else ReplayBufferSamples
         return kind(*fields)
 
@@ -58,7 +59,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         batch_size = _checks.whole("batch_size", batch_size, 1, _core.MAX_BATCH)
         gathered = self._core.sample_windows(batch_size, beta, self._scale_and_clip(env))
         batch = Batch(*gathered[:-1])
-        return self._samples(gathered, env), self._tensor(batch.weight[:, None]), batch.id
+        return (
+            self._samples(gathered, env),
+            delivery_to(self.device)(batch.weight[:, None]),
+            batch.id,
+        )
 
     def update_priorities(self, ids: Any, errors: Any) -> None:
         self._core.update_priorities(ids, errors)
