@@ -1,7 +1,7 @@
 """Snapshots and disk.
 
 Snapshots hold the replay workload, and their figures are milliseconds. Every save ends with `fsync`, and every load
-reads from the page cache. SB3 pickles its buffer, and TorchRL writes with `dumps`; neither has a checksum. The floor
+makes a new buffer from the page cache. SB3 pickles its buffer, and TorchRL writes with `dumps`; neither has a checksum. The floor
 writes or reads as many bytes as pyrl's file has. Buffers on disk hold distinct 84 x 84 x 4 pictures, and TorchRL's is a
 `LazyMemmapStorage`. "Cold" drops the files' pages before the first of 20 batches.
 """
@@ -45,6 +45,10 @@ def pickle_to(buffer, path):
         pickle.dump(buffer, file, pickle.HIGHEST_PROTOCOL)
 
 
+def load_torchrl(path, capacity):
+    data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(capacity)).loads(path)
+
+
 def unpickle(path):
     with path.open("rb") as file:
         return pickle.load(file)
@@ -59,7 +63,7 @@ def test_snapshot(record, seconds, folder, capacity, name):
         name: {
             "pyrl": lambda: (buffer.save, pyrl.ReplayBuffer.load),
             "SB3": lambda: (synced(lambda path: pickle_to(buffer, path)), unpickle),
-            "TorchRL": lambda: (synced(buffer.dumps), buffer.loads),
+            "TorchRL": lambda: (synced(buffer.dumps), lambda path: load_torchrl(path, capacity)),
         }[name]()
     }
     if name == "pyrl":

@@ -6,16 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from pyrl import _core
 from pyrl.agents import ALGORITHMS as _ALGORITHMS
-from pyrl.replay import (
-    Batch,
-    Hindsight,
-    PrioritizedReplayBuffer,
-    ReplayBuffer,
-    Sequences,
-    Steps,
-    SumTree,
-)
-from pyrl.returns import gae, n_step_returns
 
 if TYPE_CHECKING:
     from pyrl.agents import load
@@ -29,6 +19,16 @@ if TYPE_CHECKING:
     from pyrl.agents.sac import SAC
     from pyrl.agents.sacv1 import SACv1
     from pyrl.agents.td3 import TD3
+    from pyrl.replay import (
+        Batch,
+        Hindsight,
+        PrioritizedReplayBuffer,
+        ReplayBuffer,
+        Sequences,
+        Steps,
+        SumTree,
+    )
+    from pyrl.returns import gae, n_step_returns
     from pyrl.targets import SoftUpdate, soft_update
 
 __version__ = "0.2.0"
@@ -57,9 +57,12 @@ __all__ = [
     "soft_update",
 ]
 
-# These import torch, which takes a second and which the buffers do not need.
+# NumPy takes a tenth of a second to import, and torch over a second.
 _ON_FIRST_USE = {
     **{name: f"pyrl.agents.{module}" for module, name in _ALGORITHMS.items()},
+    **dict.fromkeys(("Batch", "Hindsight", "Sequences", "Steps", "SumTree"), "pyrl.replay"),
+    **dict.fromkeys(("PrioritizedReplayBuffer", "ReplayBuffer"), "pyrl.replay"),
+    **dict.fromkeys(("gae", "n_step_returns"), "pyrl.returns"),
     "load": "pyrl.agents",
     "SoftUpdate": "pyrl.targets",
     "soft_update": "pyrl.targets",
@@ -70,7 +73,7 @@ if _level := os.environ.get("PYRL_SIMD", "").strip().lower():
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("adapters", "amc", "distributed", "losses", "nn", "optim"):
+    if name in ("adapters", "amc", "distributed", "losses", "nn", "optim", "replay", "returns"):
         return importlib.import_module(f"pyrl.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'pyrl' has no attribute {name!r}")

@@ -4,19 +4,23 @@ docs/formats.md gives the layout.
 """
 
 import contextlib
+import io
 import json
 import os
 import shutil
 import struct
-import zlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from zlib_ng.zlib_ng import crc32
+
 FilePath = str | os.PathLike[str]
 
 _BLOCK_BYTES = 1 << 20
+_SEND_BYTES = 16 << 20
 _PREAMBLE = struct.Struct("<8sI")  # magic, version
 _BLOCK = struct.Struct("<II")  # length, CRC-32 of the preamble and all block data so far
 
@@ -35,11 +39,11 @@ class Writer:
         preamble = _PREAMBLE.pack(format.magic, format.version)
         file.write(preamble)
         self._file = file
-        self._checksum = zlib.crc32(preamble)
+        self._checksum = crc32(preamble)
         self.write_section(json.dumps(header).encode())
 
     def write_block(self, data: bytes | memoryview) -> None:
-        self._checksum = zlib.crc32(data, self._checksum)
+        self._checksum = crc32(data, self._checksum)
         self._file.write(_BLOCK.pack(len(data), self._checksum))
         self._file.write(data)
 
@@ -72,7 +76,7 @@ class Reader:
                 f"the {format.name} has format version {version}, newer than this pyrl's "
                 f"{format.version}; upgrade pyrl"
             )
-        self._checksum = zlib.crc32(preamble)
+        self._checksum = crc32(preamble)
         self.header: Any = json.loads(self.read_section())
 
     def _read(self, count: int) -> bytes:
@@ -86,7 +90,7 @@ class Reader:
         if length > _BLOCK_BYTES:
             raise ValueError(f"the {self._name} is corrupt: a block claims {length:,} bytes")
         data = self._read(length)
-        self._checksum = zlib.crc32(data, self._checksum)
+        self._checksum = crc32(data, self._checksum)
         if self._checksum != expected:
             raise ValueError(f"the {self._name} is corrupt: a checksum does not match")
         return data
@@ -107,6 +111,21 @@ def reading(path: FilePath) -> Iterator[BinaryIO]:
             raise ValueError(f"{os.fspath(path)}: {error}") from error
 
 
+class _EagerFile(io.FileIO):
+    """Has the disk start on what is written, so that the last sync has little left to wait for."""
+
+    _unsent = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self._unsent += count
+        if self._unsent >= _SEND_BYTES and sys.platform == "linux":
+            start = self.tell() - self._unsent
+            os.posix_fadvise(self.fileno(), start, self._unsent, os.POSIX_FADV_DONTNEED)
+            self._unsent = 0
+        return count
+
+
 @contextlib.contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on disk, and not before."""
@@ -116,7 +135,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.partial")
     try:
-        with partial.open("xb") as file:
+        with io.BufferedWriter(_EagerFile(partial, "x")) as file:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file

@@ -1,5 +1,7 @@
 #include "core/host_arrays.h"
 
+#include <bit>
+
 #include "bindings/areas.h"
 #include "bindings/inputs.h"
 #include "bindings/locking.h"
@@ -48,9 +50,40 @@ py::array ring_neighbours(py::handle indices, bool forward, py::handle edges, py
   return result;
 }
 
+// NumPy's bitgen_t.
+struct BitGenerator {
+  void* state;
+  uint64_t (*next64)(void*);
+  uint32_t (*next32)(void*);
+};
+
+// What RandomState.randint(0, bounds, count) draws, a stream that NumPy has frozen. The caller
+// holds the generator's lock. There is one bound for all, or one for each.
+py::array legacy_draws(py::handle capsule, py::handle bounds, int64_t count) {
+  const auto* bits =
+      static_cast<BitGenerator*>(PyCapsule_GetPointer(capsule.ptr(), "BitGenerator"));
+  if (!bits) throw py::error_already_set();
+  Inputs inputs;
+  const bool shared = PyLong_Check(bounds.ptr());
+  const int64_t* bound =
+      inputs.take_as<int64_t>(bounds, {DType::kInt64, {&count, !shared}}, "bounds");
+  py::array result = new_array(DType::kInt64, {&count, 1});
+  for (int64_t i = 0; i < count; ++i, bound += !shared) {
+    if (*bound < 1) throw py::value_error("bounds: expected at least 1");
+    const uint64_t most = *bound - 1, mask = std::bit_ceil(most + 1) - 1;
+    uint64_t value = 0;
+    while (most && (value = mask & (most >> 32 ? bits->next64(bits->state)
+                                               : bits->next32(bits->state))) > most) {
+    }
+    data_of<int64_t>(result)[i] = int64_t(value);
+  }
+  return result;
+}
+
 }  // namespace
 
 void bind_host_arrays(py::module_& module) {
+  module.def("legacy_draws", legacy_draws);
   module.def("take", take);
   module.def("ring_neighbours", ring_neighbours);
 }

@@ -112,6 +112,32 @@ py::list nearest(
   return results;
 }
 
+// A short way for a table too small for codes, where the call costs as much as the search. None if
+// the arguments need anything done to them.
+py::object search_plainly(py::handle keys, py::handle queries, int64_t k, int threads) {
+  if (!is_tensor(queries)) return py::none();
+  const View stored = view_tensor(keys), asked = Inputs::view(queries, "queries");
+  const auto is_plain = [](const View& view) {
+    return is_host_float32(view) && view.shape.size() == 2 && view.count() > 0 &&
+           view.is_contiguous();
+  };
+  if (!is_plain(stored) || !is_plain(asked) || stored.shape[1] != asked.shape[1] || k < 1 ||
+      stored.shape[0] >= kLeastCodedKeys)
+    return py::none();
+  const int64_t lengths[] = {asked.shape[0], std::min(k, stored.shape[0])};
+  const py::array distance = new_array(DType::kFloat32, lengths),
+                  slot = new_array(DType::kInt64, lengths);
+  const TableSearch table{
+      {typed<float>(stored.data), typed<float>(asked.data), stored.shape[0], lengths[0],
+       stored.shape[1], lengths[1], data_of<float>(distance), data_of<int64_t>(slot)},
+      nullptr};
+  {
+    AllowThreads meanwhile(double(stored.count()) * double(lengths[0]));
+    find_nearest({&table, 1}, threads);
+  }
+  return py::make_tuple(distance, slot);
+}
+
 }  // namespace
 
 void bind_knn(py::module_& module) {
@@ -120,6 +146,7 @@ void bind_knn(py::module_& module) {
       .def("update", &BoundCodes::update)
       .def("nbytes", [](const BoundCodes& self) { return self.codes.bytes(); });
   module.def("nearest", nearest);
+  module.def("search_plainly", search_plainly);
   module.attr("LEAST_CODED_KEYS") = kLeastCodedKeys;
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 namespace pyrl {
 
@@ -18,6 +20,15 @@ void write_at(std::byte* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+template <size_t bytes>
+uint64_t differing_bits(const std::byte* a, const std::byte* b) {
+  using Word = std::conditional_t<bytes == 4, uint32_t, uint64_t>;
+  Word bits = 0;
+  for (size_t at = 0; at < bytes; at += sizeof(Word))
+    bits |= read_at<Word>(a + at) ^ read_at<Word>(b + at);
+  return bits;
+}
+
 // Copies a fixed head, and a fixed tail that may overlap it.
 template <size_t head, size_t tail>
 struct ShortCopy {
@@ -26,14 +37,24 @@ struct ShortCopy {
     std::memcpy(to, from, head);
     std::memcpy(to + bytes - tail, from + bytes - tail, tail);
   }
+  bool same(const std::byte* a, const std::byte* b) const {
+    return !(differing_bits<head>(a, b) | differing_bits<tail>(a + bytes - tail, b + bytes - tail));
+  }
 };
 
-// Calls use(copy), where copy(to, from) copies `bytes`. For a short field, calling memcpy and
-// letting it pick a method costs more than the copy, so a loop inside `use` picks only once.
+struct AnyCopy {
+  size_t bytes;
+  void operator()(std::byte* to, const std::byte* from) const { std::memcpy(to, from, bytes); }
+  bool same(const std::byte* a, const std::byte* b) const { return std::memcmp(a, b, bytes) == 0; }
+};
+
+// Calls use(copy), where copy(to, from) copies `bytes` and copy.same(a, b) compares them. For a
+// short field, calling memcpy and letting it pick a method costs more than the copy, so a loop
+// inside `use` picks only once.
 template <class Use>
 [[gnu::always_inline]] inline void with_copier(size_t bytes, Use use) {
   if (bytes > 128 || bytes < 4) {
-    use([bytes](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
+    use(AnyCopy{bytes});
   } else if (bytes > 80) {
     use(ShortCopy<64, 64>{bytes});
   } else if (bytes > 64) {

@@ -19,10 +19,12 @@ const ReplayOptions& checked(const ReplayOptions& options) {
 }
 
 void check_rewards(const float* rewards, int64_t count, const char* source) {
-  for (const float reward : std::span(rewards, count)) {
-    if (!std::isfinite(reward))
-      throw std::invalid_argument(text(source, ": expected finite values, got ", reward));
-  }
+  int misfits = 0;  // with no exit, the loop can be vectorised
+  for (int64_t i = 0; i < count; ++i) misfits |= !std::isfinite(rewards[i]);
+  if (!misfits) return;
+  const float first =
+      *std::find_if(rewards, rewards + count, [](float r) { return !std::isfinite(r); });
+  throw std::invalid_argument(text(source, ": expected finite values, got ", first));
 }
 
 Replay::Replay(Schema schema, const ReplayOptions& options, uint64_t seed)
@@ -82,25 +84,32 @@ void Replay::add(const Rows& rows, int64_t steps) {
   check_rewards(rows.reward, steps * lanes);
   reserve(steps);
 
-  constexpr int64_t kGroup = 256;
-  int64_t new_leaves[kGroup], waiting = 0;
-  const auto set_new_leaves = [&] {
-    double priorities[kGroup];
-    std::fill_n(priorities, waiting, largest_priority_);
-    tree_.set(new_leaves, priorities, waiting);
-    waiting = 0;
+  constexpr int64_t kMost = Storage::kMostArrivals;
+  const int64_t most = steps == 1 ? kMost : storage_.most_arrivals_in_a_lane();
+  Storage::Arrival arrivals[kMost];
+  int64_t waiting = 0;
+  const auto store = [&] {
+    const int64_t count = std::exchange(waiting, 0);
+    storage_.append({arrivals, size_t(count)}, rows);
+    if (!options_.priority) return;
+    int64_t leaves[kMost];
+    double priorities[kMost];
+    for (int64_t i = 0; i < count; ++i)
+      leaves[i] = leaf_of(arrivals[i].place), priorities[i] = largest_priority_;
+    tree_.set(leaves, priorities, count);
   };
+  const bool drops = options_.drop_reset_rows;
   for (int64_t step = 0, row = 0; step < steps; ++step) {
     for (int64_t lane = 0; lane < lanes; ++lane, ++row) {
-      if (std::exchange(reset_due_[lane], false) && is_reset_row(lane, rows, row)) continue;
-      if (options_.priority) new_leaves[waiting++] = storage_.lane(lane).head * lanes + lane;
-      if (waiting == kGroup) set_new_leaves();
-      storage_.append(lane, rows, row);
-      if (options_.drop_reset_rows && (rows.terminated[row] || rows.truncated[row]))
-        expect_reset_row(lane, rows, row);
+      if (drops) {
+        if (std::exchange(reset_due_[lane], false) && is_reset_row(lane, rows, row)) continue;
+        if (rows.terminated[row] || rows.truncated[row]) expect_reset_row(lane, rows, row);
+      }
+      arrivals[waiting++] = {{lane, 0}, row};
+      if (waiting == most) store();
     }
   }
-  if (waiting > 0) set_new_leaves();
+  if (waiting > 0) store();
 }
 
 void Replay::end_episodes(const uint8_t* mask) {

@@ -85,9 +85,8 @@ class Replay final : public Contents {
   const std::byte* payload(Place place, size_t f) const override {
     return storage_.payload(place, f);
   }
-  double priority(Place place) const override {
-    return tree_.leaf(place.position * options_.lanes + place.lane);
-  }
+  double priority(Place place) const override { return tree_.leaf(leaf_of(place)); }
+  int64_t leaf_of(Place place) const { return place.position * options_.lanes + place.lane; }
 
   void reserve(int64_t steps, int64_t positions = 0);
   std::byte* final_obs(int64_t lane) const { return final_obs_.data() + lane * obs_bytes_; }

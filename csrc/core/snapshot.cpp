@@ -25,17 +25,16 @@ class Writer {
  public:
   explicit Writer(const Snapshot::Write& write) : write_(write) {}
 
-  void put_bytes(const std::byte* from, size_t bytes) {
-    while (bytes > 0) {
-      const size_t part = std::min(bytes, Snapshot::kBlockBytes - used_);
-      copy_bytes(block_.get() + used_, from, part);
-      used_ += part, from += part, bytes -= part;
-      if (used_ == Snapshot::kBlockBytes) flush();
-    }
+  [[gnu::always_inline]] void put_bytes(const std::byte* from, size_t bytes) {
+    if (bytes >= Snapshot::kBlockBytes - used_) [[unlikely]]
+      return put_across_blocks(from, bytes);
+    copy_bytes(block_.get() + std::exchange(used_, used_ + bytes), from, bytes);
   }
   template <class T>
   void put(T value) {
-    put_bytes(reinterpret_cast<const std::byte*>(&value), sizeof value);
+    if (sizeof value >= Snapshot::kBlockBytes - used_) [[unlikely]]
+      return put_across_blocks(reinterpret_cast<const std::byte*>(&value), sizeof value);
+    write_at(block_.get() + std::exchange(used_, used_ + sizeof value), value);
   }
   void flush() {
     if (used_ > 0) write_({block_.get(), used_});
@@ -43,13 +42,26 @@ class Writer {
   }
 
  private:
+  [[gnu::noinline]] void put_across_blocks(const std::byte* from, size_t bytes) {
+    while (bytes > 0) {
+      const size_t part = std::min(bytes, Snapshot::kBlockBytes - used_);
+      copy_bytes(block_.get() + used_, from, part);
+      used_ += part, from += part, bytes -= part;
+      if (used_ == Snapshot::kBlockBytes) flush();
+    }
+  }
+
   const Snapshot::Write& write_;
   std::unique_ptr<std::byte[]> block_ = scratch<std::byte>(Snapshot::kBlockBytes);
   size_t used_ = 0;
 };
 
-void require(bool holds, const char* otherwise) {
-  if (!holds) throw std::invalid_argument(text("the snapshot is inconsistent: ", otherwise));
+[[noreturn, gnu::noinline]] void refuse(const char* cause) {
+  throw std::invalid_argument(text("the snapshot is inconsistent: ", cause));
+}
+
+inline void require(bool holds, const char* otherwise) {
+  if (!holds) refuse(otherwise);
 }
 
 bool is_priority(double value) { return value >= 0 && value <= kMaxPriority; }
@@ -58,8 +70,9 @@ int64_t oldest_position(const Lane& lane, int64_t capacity) {
   return lane.size == capacity ? lane.head : 0;
 }
 
-void save_step(const Schema& schema, const Contents& contents, Place place, const Place* previous,
-               Writer& out) {
+// `previous` holds the fields of the last step's next_obs, or nulls.
+void save_step(const Schema& schema, const Contents& contents, Place place,
+               std::vector<const std::byte*>& previous, Writer& out) {
   const StepHead head = contents.head(place);
   out.put(head.flags);
   out.put(head.reward);
@@ -68,8 +81,8 @@ void save_step(const Schema& schema, const Contents& contents, Place place, cons
   for (size_t f = 0; f < schema.observation.size(); ++f) {
     const ObservationField& field = schema.observation[f];
     const std::byte *obs = contents.obs(place, f), *next_obs = contents.next_obs(place, f);
-    const bool repeats =
-        previous && std::memcmp(obs, contents.next_obs(*previous, f), field.bytes) == 0;
+    const std::byte* const before = std::exchange(previous[f], next_obs);
+    const bool repeats = before && (before == obs || std::memcmp(obs, before, field.bytes) == 0);
     const bool shifted = is_shifted(field, obs, next_obs);
     out.put(uint8_t((repeats ? kObsRepeats : 0) | (shifted ? kNextShifted : 0)));
     if (!repeats) out.put_bytes(obs, field.bytes);
@@ -78,7 +91,7 @@ void save_step(const Schema& schema, const Contents& contents, Place place, cons
   }
 }
 
-// One array for each field of a row.
+// Room for some rows of each field.
 struct RowArrays {
   std::vector<std::unique_ptr<std::byte[]>> memory;
   std::vector<std::byte*> fields;
@@ -94,18 +107,17 @@ class Snapshot::Reader {
  public:
   explicit Reader(const Read& read) : read_(read) {}
 
-  void take_bytes(std::byte* to, size_t bytes) {
-    while (bytes > 0) {
-      require(!at_end(), "its data ends early");
-      const size_t part = std::min(bytes, block_.size());
-      copy_bytes(to, block_.data(), part);
-      block_ = block_.subspan(part), to += part, bytes -= part;
-    }
+  [[gnu::always_inline]] void take_bytes(std::byte* to, size_t bytes) {
+    if (bytes >= block_.size()) [[unlikely]]
+      return take_across_blocks(to, bytes);
+    copy_bytes(to, std::exchange(block_, block_.subspan(bytes)).data(), bytes);
   }
   template <class T>
   T take() {
+    if (sizeof(T) < block_.size()) [[likely]]
+      return read_at<T>(std::exchange(block_, block_.subspan(sizeof(T))).data());
     std::byte bytes[sizeof(T)];
-    take_bytes(bytes, sizeof bytes);
+    take_across_blocks(bytes, sizeof bytes);
     return read_at<T>(bytes);
   }
   bool at_end() {
@@ -114,6 +126,15 @@ class Snapshot::Reader {
   }
 
  private:
+  [[gnu::noinline]] void take_across_blocks(std::byte* to, size_t bytes) {
+    while (bytes > 0) {
+      require(!at_end(), "its data ends early");
+      const size_t part = std::min(bytes, block_.size());
+      copy_bytes(to, block_.data(), part);
+      block_ = block_.subspan(part), to += part, bytes -= part;
+    }
+  }
+
   const Read& read_;
   std::span<const std::byte> block_;
 };
@@ -132,11 +153,11 @@ void Snapshot::save(const Schema& schema, const ReplayOptions& options, const Co
     for (size_t f = 0; contents.reset_due(index) && f < schema.observation.size(); ++f)
       out.put_bytes(contents.final_obs(index, f), schema.observation[f].bytes);
     const Lane lane = contents.lane(index);
-    Place place{index, oldest_position(lane, options.lane_capacity)}, previous = place;
+    Place place{index, oldest_position(lane, options.lane_capacity)};
+    std::vector<const std::byte*> previous(schema.observation.size());
     for (int64_t step = 0; step < lane.size; ++step) {
-      save_step(schema, contents, place, step > 0 ? &previous : nullptr, out);
+      save_step(schema, contents, place, previous, out);
       if (options.priority) out.put(contents.priority(place));
-      previous = place;
       place.position = position_after(place.position, options.lane_capacity);
     }
   }
@@ -150,59 +171,73 @@ void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reade
                      oldest_position(saved, storage.lane_capacity()));
   if (saved.size == 0) return;
 
+  // Steps are read in groups, of fewer if they are large.
+  constexpr int64_t kMost = Storage::kMostArrivals;
+  const size_t row_bytes =
+      std::accumulate(schema.payload.begin(), schema.payload.end(), 2 * replay.obs_bytes_ + 1);
+  const int64_t group = std::clamp<int64_t>(
+      (size_t{64} << 10) / row_bytes, 1, std::min(saved.size, storage.most_arrivals_in_a_lane()));
   RowArrays obs, next_obs, payload;
   for (const ObservationField& field : schema.observation) {
-    obs.add_field(field.bytes);
-    next_obs.add_field(field.bytes);
+    obs.add_field(group * field.bytes);
+    next_obs.add_field(group * field.bytes);
   }
-  for (size_t bytes : schema.payload) payload.add_field(bytes);
-  float reward;
-  const uint8_t no = 0;
-  const Rows row{
-      obs.fields.data(), next_obs.fields.data(), payload.fields.data(), &reward, &no, &no};
-  constexpr int64_t kGroup = 256;
-  int64_t leaves[kGroup], waiting = 0;
-  double priorities[kGroup];
-  uint8_t previous_flags = 0;
+  for (size_t bytes : schema.payload) payload.add_field(group * bytes);
+  float rewards[kMost];
+  const uint8_t no[kMost] = {};
+  const Rows rows{
+      obs.fields.data(), next_obs.fields.data(), payload.fields.data(), rewards, no, no};
+  Storage::Arrival arrivals[kMost];
+  uint8_t flags[kMost];
+  double priorities[kMost];
 
-  for (int64_t step = 0; step < saved.size; ++step) {
-    const auto flags = in.take<uint8_t>();
-    const bool newest = step + 1 == saved.size;
-    require(flags < 16 && !((flags & kLinked) && (newest || (flags & kEndsEpisode))),
-            "a step has impossible flags");
-    reward = in.take<float>();
-    require(std::isfinite(reward), "a reward is not finite");
+  const auto read_step = [&](int64_t step, int64_t row) {
+    flags[row] = in.take<uint8_t>();
+    const bool ends = step + 1 == saved.size || (flags[row] & kEndsEpisode);
+    require(flags[row] < 16 && !((flags[row] & kLinked) && ends), "a step has impossible flags");
+    rewards[row] = in.take<float>();
+    require(std::isfinite(rewards[row]), "a reward is not finite");
     for (size_t f = 0; f < schema.payload.size(); ++f)
-      in.take_bytes(payload.fields[f], schema.payload[f]);
+      in.take_bytes(payload.fields[f] + row * schema.payload[f], schema.payload[f]);
     for (size_t f = 0; f < schema.observation.size(); ++f) {
-      const ObservationField& field = schema.observation[f];
+      const auto [bytes, frame_bytes, _] = schema.observation[f];
       const auto sharing = in.take<uint8_t>();
       require(sharing < 4 && !(step == 0 && (sharing & kObsRepeats)), "a step shares no frames");
-      if (sharing & kObsRepeats) {
+      if (!(sharing & kObsRepeats)) {
+        in.take_bytes(obs.fields[f] + row * bytes, bytes);
+      } else if (group == 1) {
         std::swap(obs.fields[f], next_obs.fields[f]);
       } else {
-        in.take_bytes(obs.fields[f], field.bytes);
+        copy_bytes(obs.fields[f] + row * bytes,
+                   next_obs.fields[f] + ((row ? row : group) - 1) * bytes, bytes);
       }
-      const size_t fresh = sharing & kNextShifted ? field.frame_bytes : field.bytes;
-      std::memcpy(next_obs.fields[f], obs.fields[f] + fresh, field.bytes - fresh);
-      in.take_bytes(next_obs.fields[f] + field.bytes - fresh, fresh);
+      std::byte* const next = next_obs.fields[f] + row * bytes;
+      const size_t fresh = sharing & kNextShifted ? frame_bytes : bytes;
+      if (fresh < bytes) std::memcpy(next, obs.fields[f] + row * bytes + fresh, bytes - fresh);
+      in.take_bytes(next + bytes - fresh, fresh);
     }
+    if (replay.options_.priority) {
+      priorities[row] = in.take<double>();
+      require(is_priority(priorities[row]), "a priority is out of range");
+    }
+    arrivals[row] = {{index, 0}, row};
+  };
 
-    const Place place{index, storage.lane(index).head};
-    storage.reserve_frames(1, index, index + 1);
-    storage.append(index, row, 0);
-    // The saved flags stand, whatever append() made of the observations.
-    if (step > 0)
-      storage.set_flags({index, position_before(place.position, storage.lane_capacity())},
-                        previous_flags);
-    storage.set_flags(place, previous_flags = flags);
-
-    if (!replay.options_.priority) continue;
-    leaves[waiting] = place.position * storage.lanes() + index;
-    priorities[waiting] = in.take<double>();
-    require(is_priority(priorities[waiting]), "a priority is out of range");
-    if (++waiting == kGroup || newest)
-      replay.tree_.set(leaves, priorities, std::exchange(waiting, 0));
+  for (int64_t first = 0; first < saved.size; first += group) {
+    const int64_t count = std::min(group, saved.size - first);
+    for (int64_t row = 0; row < count; ++row) read_step(first + row, row);
+    // The saved flags stand, whatever append() makes of the observations.
+    const Place before{index, position_before(storage.lane(index).head, storage.lane_capacity())};
+    const uint8_t flags_before = first ? storage.head(before).flags : 0;
+    storage.reserve_frames(count, index, index + 1);
+    storage.append({arrivals, size_t(count)}, rows);
+    if (first) storage.set_flags(before, flags_before);
+    int64_t leaves[kMost];
+    for (int64_t row = 0; row < count; ++row) {
+      storage.set_flags(arrivals[row].place, flags[row]);
+      leaves[row] = replay.leaf_of(arrivals[row].place);
+    }
+    if (replay.options_.priority) replay.tree_.set(leaves, priorities, count);
   }
 }
 

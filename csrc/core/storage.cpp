@@ -76,77 +76,113 @@ void Storage::reserve_frames(int64_t steps, int64_t begin, int64_t end) {
   for (QueuedField& queued : queued_) queued.frames.reserve(steps, begin, end);
 }
 
-// Returns whether obs repeats the previous next_obs in every inline field.
-bool Storage::append_inline(Place place, const std::byte* previous, const Rows& rows, int64_t row) {
-  if (inline_bytes_ == 0) return true;
-  const auto repeats = [&](const InlineField& f) {
-    return std::memcmp(previous + inline_at_ + f.offset, rows.obs[f.field] + row * f.bytes,
-                       f.bytes) == 0;
-  };
-  const auto pack = [&](std::byte* to, const std::byte* const* fields) {
-    for (const InlineField& f : inline_)
-      copy_bytes(to + f.offset, fields[f.field] + row * f.bytes, f.bytes);
-  };
-  const Lane& lane = lanes_[place.lane];
-  std::byte* spilled = nullptr;
-  if (!previous || !std::all_of(inline_.begin(), inline_.end(), repeats)) {
-    spilled = spill_.append(place.lane, lane.issued, inline_bytes_);
-    pack(spilled, rows.obs);
+void Storage::append_inline(std::span<const Arrival> arrivals, Slot* slots, const Rows& rows) {
+  const size_t count = arrivals.size();
+  for (const InlineField& f : inline_) {
+    with_copier(f.bytes, [&, bytes = f.bytes, at = inline_at_ + f.offset](auto copy) {
+      const std::byte *const obs = rows.obs[f.field], *const next_obs = rows.next_obs[f.field];
+      // A row is compared before it is written, since in a ring of one it replaces the previous.
+      for (size_t i = 0; i < count; ++i) {
+        const size_t row = arrivals[i].row * bytes;
+        Slot& slot = slots[i];
+        const bool follows = i > 0 && slot.previous == slots[i - 1].own;
+        if (slot.previous) {
+          slot.continues &= copy.same(
+              follows ? next_obs + arrivals[i - 1].row * bytes : slot.previous + at, obs + row);
+        }
+        copy(slot.own + at, next_obs + row);
+      }
+    });
   }
-  std::byte* own = record(place);
-  if (lane.size == lane_capacity_)
-    copy_bytes(record({place.lane, -1}) + inline_at_, own + inline_at_, inline_bytes_);
-  write_at(own + kSpillAt, spilled);
-  pack(own + inline_at_, rows.next_obs);
-  return !spilled;
+  for (size_t i = 0; i < count; ++i) {
+    std::byte* spilled = nullptr;
+    if (!slots[i].continues) {
+      spilled = spill_.append(arrivals[i].place.lane, slots[i].step, inline_bytes_);
+      for (const InlineField& f : inline_)
+        copy_bytes(spilled + f.offset, rows.obs[f.field] + arrivals[i].row * f.bytes, f.bytes);
+    }
+    write_at(slots[i].own + kSpillAt, spilled);
+  }
 }
 
 // Returns whether obs repeats the previous next_obs, which is what the lane's queue ends with.
-bool Storage::append_queued(QueuedField& queued, Place place, const Rows& rows, int64_t row) {
+bool Storage::append_queued(QueuedField& queued, const Arrival& arrival, const Slot& slot,
+                            const Rows& rows) {
+  const auto [place, row] = arrival;
   const ObservationField& field = schema_.observation[queued.field];
   const std::byte* obs = rows.obs[queued.field] + row * field.bytes;
   const std::byte* next_obs = rows.next_obs[queued.field] + row * field.bytes;
-  const Lane& lane = lanes_[place.lane];
   FrameStore& frames = queued.frames;
 
   const bool repeats =
-      lane.size > 0 && std::memcmp(frames.end(place.lane) - field.bytes, obs, field.bytes) == 0;
+      slot.previous && std::memcmp(frames.end(place.lane) - field.bytes, obs, field.bytes) == 0;
   const bool shifted = is_shifted(field, obs, next_obs);
   const size_t fresh = shifted ? field.frame_bytes : field.bytes;
   std::byte* stored;
   if (repeats && frames.has_room(place.lane, fresh)) {
-    stored = frames.append(place.lane, lane.issued, fresh) - field.bytes;
+    stored = frames.append(place.lane, slot.step, fresh) - field.bytes;
   } else {
-    stored = frames.append(place.lane, lane.issued, field.bytes + fresh);
+    stored = frames.append(place.lane, slot.step, field.bytes + fresh);
     std::memcpy(stored, obs, field.bytes);
   }
   std::memcpy(stored + field.bytes, next_obs + field.bytes - fresh, fresh);
-  write_at(record(place) + queued.offset,
-           FrameRef(reinterpret_cast<uintptr_t>(stored)) * 2 + shifted);
+  write_at(slot.own + queued.offset, FrameRef(reinterpret_cast<uintptr_t>(stored)) * 2 + shifted);
   return repeats;
 }
 
-void Storage::append(int64_t index, const Rows& rows, int64_t row) noexcept {
-  Lane& lane = lanes_[index];
-  const Place place{index, lane.head};
-  std::byte* previous =
-      lane.size > 0 ? record({index, position_before(lane.head, lane_capacity_)}) : nullptr;
-
-  bool continues = append_inline(place, previous, rows, row);
-  for (QueuedField& queued : queued_) continues &= append_queued(queued, place, rows, row);
-  if (previous && continues && !(head_of(previous).flags & kEndsEpisode))
-    previous[kFlagsAt] |= std::byte{kLinked};
-
-  std::byte* own = record(place);
-  write_at(own, rows.reward[row]);
-  set_flags(place, ending_flags(rows.terminated[row], rows.truncated[row]));
-  for (size_t f = 0; f < payload_offsets_.size(); ++f) {
-    const size_t bytes = schema_.payload[f];
-    copy_bytes(own + payload_offsets_[f], rows.payload[f] + row * bytes, bytes);
+// A field at a time over all rows, so that each loop is short and its cache misses overlap.
+void Storage::append(std::span<Arrival> arrivals, const Rows& rows) noexcept {
+  const size_t count = arrivals.size();
+  const int64_t capacity = lane_capacity_;
+  Slot slots[kMostArrivals];
+  bool overwrites[kMostArrivals];
+  int64_t added = 0, longest = longest_lane_;
+  for (size_t i = 0; i < count; ++i) {
+    Place& place = arrivals[i].place;
+    Lane& lane = lanes_[place.lane];
+    place.position = lane.head;
+    std::byte* const own = record(place);
+    std::byte* const previous =
+        lane.head ? own - record_bytes_ : record({place.lane, capacity - 1});
+    slots[i] = {own, lane.size ? previous : nullptr, lane.issued, lane.size > 0};
+    if (count > 1 && (i == 0 || previous != slots[i - 1].own))
+      prefetch_bytes(own - inline_bytes_, inline_bytes_ + record_bytes_);
+    overwrites[i] = lane.size == capacity;
+    added += !overwrites[i];
+    advance(lane, capacity);
+    longest = std::max(longest, lane.size);
   }
-  size_ += lane.size < lane_capacity_;
-  advance(lane, lane_capacity_);
-  longest_lane_ = std::max(longest_lane_, lane.size);
+  size_ += added, longest_lane_ = longest;
+
+  if (inline_bytes_ > 0) {
+    with_copier(inline_bytes_, [&, at = inline_at_](auto copy) {
+      for (size_t i = 0; i < count; ++i) {
+        const int64_t lane = arrivals[i].place.lane;
+        if (overwrites[i] && (i + 1 == count || arrivals[i + 1].place.lane != lane))
+          copy(record({lane, -1}) + at, slots[i].own + at);
+      }
+    });
+    append_inline(arrivals, slots, rows);
+  }
+  for (QueuedField& queued : queued_) {
+    for (size_t i = 0; i < count; ++i)
+      slots[i].continues &= append_queued(queued, arrivals[i], slots[i], rows);
+  }
+  for (size_t f = 0; f < payload_offsets_.size(); ++f) {
+    const size_t bytes = schema_.payload[f], at = payload_offsets_[f];
+    with_copier(bytes, [&, from = rows.payload[f]](auto copy) {
+      for (size_t i = 0; i < count; ++i) copy(slots[i].own + at, from + arrivals[i].row * bytes);
+    });
+  }
+  const Rows given = rows;
+  for (size_t i = 0; i < count; ++i) {
+    const auto [own, previous, _, continues] = slots[i];
+    const int64_t row = arrivals[i].row;
+    if (continues && !(head_of(previous).flags & kEndsEpisode))
+      previous[kFlagsAt] |= std::byte{kLinked};
+    write_at(own, given.reward[row]);
+    write_at(own + kFlagsAt, ending_flags(given.terminated[row], given.truncated[row]));
+  }
 }
 
 void Storage::flag_newest(int64_t index, uint8_t flags) {

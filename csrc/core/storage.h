@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "core/bytes.h"
 #include "core/disk.h"
 #include "core/frame_store.h"
@@ -43,8 +46,18 @@ class Storage {
   void reserve(int64_t steps, int64_t positions = 0);
   // The part of reserve() that lanes [begin, end) need when their records already exist.
   void reserve_frames(int64_t steps, int64_t begin, int64_t end);
-  // Stores one row as the lane's newest step. Needs reserve(), and cannot fail.
-  void append(int64_t lane, const Rows& rows, int64_t row) noexcept;
+  // A row to store. append() sets the position.
+  struct Arrival {
+    Place place;
+    int64_t row;
+  };
+  static constexpr int64_t kMostArrivals = 64;
+  // How many may arrive together if one lane can have them all. They must not lap its ring.
+  int64_t most_arrivals_in_a_lane() const {
+    return std::clamp<int64_t>(lane_capacity_ - 1, 1, kMostArrivals);
+  }
+  // Stores each row as its lane's newest step. Needs reserve(), and cannot fail.
+  void append(std::span<Arrival>, const Rows&) noexcept;
   // Sets flags on the newest step, if the lane has one.
   void flag_newest(int64_t lane, uint8_t flags);
   // Gives a stored step another reward and ending.
@@ -101,8 +114,13 @@ class Storage {
   template <bool plain>
   void gather_rows(const Place*, int64_t count, const WindowRule&, const BatchArrays&) const;
   void announce_reads(const Place*, int64_t count, const WindowRule&) const;
-  bool append_inline(Place, const std::byte* previous, const Rows&, int64_t row);
-  bool append_queued(QueuedField&, Place, const Rows&, int64_t row);
+  struct Slot {
+    std::byte *own, *previous;  // records; no previous one in an empty lane
+    int64_t step;
+    bool continues;  // its obs repeats the previous next_obs
+  };
+  void append_inline(std::span<const Arrival>, Slot*, const Rows&);
+  bool append_queued(QueuedField&, const Arrival&, const Slot&, const Rows&);
 
   Schema schema_;
   int64_t lane_capacity_;

@@ -26,7 +26,16 @@ void blend(const BlendSpan& given, int64_t begin, int64_t end, double tau) {
 }
 
 void adam(const AdamSpan& span, int64_t begin, int64_t end, float clip, float tau) {
-  adam_range(span, begin, end, 1, clip, tau);
+  constexpr int64_t kStep = 64, kAhead = 512;
+  const AdamSpan own = span;
+  for (; begin + kAhead < end; begin += kStep) {
+    for (int64_t at = begin + kAhead - kStep; at < begin + kAhead; at += 16) {
+      __builtin_prefetch(own.parameter + at), __builtin_prefetch(own.gradient + at);
+      __builtin_prefetch(own.mean + at), __builtin_prefetch(own.square + at);
+    }
+    adam_range(own, begin, begin + kStep, 1, clip, tau);
+  }
+  adam_range(own, begin, end, 1, clip, tau);
 }
 
 // Sixteen running sums at every level, so that all levels add in the same order.

@@ -37,6 +37,13 @@ def _new_core(settings: Settings, seed: int = 0) -> _core.Replay:
     return _core.Replay(settings.to_core(allow_same_array=True), seed)
 
 
+def draw_below(bounds: Any, count: int) -> Any:
+    """`np.random.randint(0, bounds, count)` from the same global generator, without its overhead."""
+    generator = np.random.get_bit_generator()
+    with generator.lock:
+        return _core.legacy_draws(generator.capsule, bounds, count)
+
+
 class RowBuffer:
     _priorities: Priorities | None = None
 
@@ -119,9 +126,8 @@ class RowBuffer:
         timeouts: Any = self._no_timeouts
         # A vector environment's own dict of infos says nothing of time limits.
         if self.handle_timeout_termination and not isinstance(infos, dict):
-            if any(infos) and any(
-                flags := [info.get("TimeLimit.truncated", False) for info in infos]
-            ):
+            flags = [info.get("TimeLimit.truncated", False) for info in infos]
+            if any(flags):
                 timeouts = np.broadcast_to(np.array(flags, bool), self.n_envs)
                 done = np.ravel(done).astype(bool) & ~timeouts
         try:
@@ -159,15 +165,14 @@ class RowBuffer:
         if not self._rows_added:
             raise ValueError("sample: the buffer is empty")
         if self.optimize_memory_usage and self.full and self.buffer_size > 1:
-            after_oldest = np.random.randint(1, self.buffer_size, size=count)  # noqa: NPY002
-            return (after_oldest + self.pos) % self.buffer_size
-        return np.random.randint(0, self.size(), size=count)  # noqa: NPY002
+            return (draw_below(self.buffer_size - 1, count) + 1 + self.pos) % self.buffer_size
+        return draw_below(self.size(), count)
 
     def _draw_envs(self, count: int) -> Any:
         """A choice of one takes nothing from the generator, so it can be left out."""
         if self.n_envs == 1:
             return None
-        return np.random.randint(0, self.n_envs, size=count)  # noqa: NPY002
+        return draw_below(self.n_envs, count)
 
     def _five_fields(self, gathered: tuple[Any, ...], normalizer: Any = None) -> list[Any]:
         """Observations, actions, next observations, dones and rewards, as the hosts shape them."""

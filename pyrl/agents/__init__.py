@@ -1,11 +1,9 @@
-"""The agents, one file for each algorithm."""
+"""The agents, one file for each algorithm. `import pyrl` comes here, so imports wait for use."""
 
 import importlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from pyrl import _archive, _checks
 
 if TYPE_CHECKING:
     from pyrl.agents.base import Agent
@@ -18,17 +16,19 @@ ALGORITHMS = {
 
 
 def agent_class(algorithm: str) -> "type[Agent[Any]]":
+    from pyrl import _checks
+
     name = _checks.choice("algorithm", algorithm, ALGORITHMS)
     module = importlib.import_module(f"pyrl.agents.{name}")
     return getattr(module, ALGORITHMS[name])  # type: ignore[no-any-return]
 
 
 def load(
-    path: _archive.FilePath,
+    path: str | os.PathLike[str],
     env: Any = None,
     *,
     device: Any = "cpu",
-    buffer_directory: _archive.FilePath | None = None,
+    buffer_directory: str | os.PathLike[str] | None = None,
     **networks: Any,
 ) -> "Agent[Any]":
     """The agent in a checkpoint or a run folder.
@@ -36,6 +36,7 @@ def load(
     An agent that was built from your own environment or modules needs them again. A buffer that
     was on disk goes to its old folder if that exists here, unless `buffer_directory` is given.
     """
+    from pyrl import _archive
     from pyrl.training import checkpoint, run_folder
 
     path = Path(path).expanduser()

@@ -87,7 +87,7 @@ class Builder:
     def gradient(self, parameters: Iterable[Tensor], rows: int) -> Gradient:
         """A user's module may do anything, and convolutions gain nothing from a tape."""
         taped = not self._own and all(encoder.suits_a_tape() for encoder in self._encoders)
-        return Gradient(list(parameters), self._device, rows if taped else None)
+        return Gradient(list(parameters), self._device, rows if taped else None, not self._own)
 
     def check_all_used(self) -> None:
         if "encoder" in self._own and not self._encoders:

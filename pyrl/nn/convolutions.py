@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, from_numpy, get_num_threads, nn
+from torch import Tensor, from_numpy, nn
 
 from pyrl import _core
+from pyrl.nn import threads
 
 Layers = list[tuple[Tensor, Tensor, int]]
 
@@ -25,7 +26,7 @@ class _NativePass(torch.autograd.Function):
         pictures, out, *weights = ctx.saved_tensors
         layers = list(zip(weights[::2], weights[1::2], ctx.strides, strict=True))
         arrays = _core.convolve_backward(
-            pictures, ctx.divisor, layers, ctx.saved, out, gradient, get_num_threads()
+            pictures, ctx.divisor, layers, ctx.saved, out, gradient, threads.count()
         )
         as_torch_holds = (a.transpose(0, 3, 1, 2) if a.ndim == 4 else a for a in arrays)
         return None, None, *map(from_numpy, as_torch_holds)
@@ -50,7 +51,7 @@ def convolve(convolutions: nn.ModuleList, pictures: Tensor, divisor: int) -> Ten
     """
     layers = _layers(convolutions)
     native = not pictures.requires_grad
-    if not (done := native and _core.convolve(pictures, divisor, layers, get_num_threads())):
+    if not (done := native and _core.convolve(pictures, divisor, layers, threads.count())):
         return with_torch(convolutions, pictures, divisor)
     weights = [tensor for layer in layers for tensor in layer[:2]]
     if not (torch.is_grad_enabled() and any(each.requires_grad for each in weights)):
@@ -61,5 +62,5 @@ def convolve(convolutions: nn.ModuleList, pictures: Tensor, divisor: int) -> Ten
 
 def on_arrays(convolutions: nn.ModuleList, pictures: Any, divisor: int) -> Any:
     """The same from NumPy to NumPy, or None if it cannot run natively."""
-    done = _core.convolve(pictures, divisor, _layers(convolutions), get_num_threads())
+    done = _core.convolve(pictures, divisor, _layers(convolutions), threads.count())
     return done and done[0]

@@ -98,6 +98,8 @@ class DND(nn.Module):
 
         Changes nothing and has no gradient. A query with a NaN gets NaN distances.
         """
+        if found := _core.search_plainly(self._keys, queries, self.k, torch.get_num_threads()):
+            return from_numpy(found[0]), from_numpy(found[1])
         table = self._table_for(queries := self._as_keys("queries", queries))
         if not table[-1]:
             nothing = queries.new_empty((len(queries), 0))

@@ -8,9 +8,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, from_numpy, get_num_threads, nn
+from torch import Tensor, from_numpy, nn
 
 from pyrl import _core
+from pyrl.nn import threads
 
 
 class Layout(NamedTuple):
@@ -63,7 +64,7 @@ class _NativePass(torch.autograd.Function):
             gradient,
             ctx.widths,
             ctx.needs_input_grad[1:],
-            get_num_threads(),
+            threads.count(),
         )
         results = [None if array is None else from_numpy(array) for array in arrays]
         if observer := _observer.get():
@@ -85,7 +86,7 @@ def _with_torch(layout: Layout, weights: Tensor, inputs: Sequence[Tensor]) -> Te
 
 
 def _run(layout: Layout, weights: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
-    done = _core.mlp_forward(layout, weights, inputs, get_num_threads())
+    done = _core.mlp_forward(layout, weights, inputs, threads.count())
     if done is None:
         return _with_torch(layout, weights, inputs)
     learns = torch.is_grad_enabled() and any(each.requires_grad for each in (weights, *inputs))
@@ -153,5 +154,5 @@ class MLP(nn.Module):
 
     def on_arrays(self, *inputs: Any) -> Any:
         """The same from NumPy to NumPy, or None if it cannot run natively."""
-        done = _core.mlp_forward(self.layout, self.weights_in_use(), inputs, get_num_threads())
+        done = _core.mlp_forward(self.layout, self.weights_in_use(), inputs, threads.count())
         return done and done[0]

@@ -1,3 +1,4 @@
+import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, get_num_threads
 
 from pyrl._nested import fields, map_fields
-from pyrl.nn import mlp
+from pyrl.nn import mlp, threads
 from pyrl.tape.cells import UnrecordableError
 from pyrl.tape.recorder import Recorder
 
@@ -28,13 +29,19 @@ class Gradient:
         taped_rows: Calls whose first array has this many rows use a tape. The function must then
             take all that varies from its arguments or from tensors that change in place, have no
             other effect, and get the same shapes every time.
+        native: The function's heavy work is all in pyrl's own layers.
     """
 
     def __init__(
-        self, parameters: Sequence[Tensor], device: torch.device, taped_rows: int | None
+        self,
+        parameters: Sequence[Tensor],
+        device: torch.device,
+        taped_rows: int | None,
+        native: bool = False,
     ) -> None:
         self._parameters, self._device = parameters, device
         self._taped_rows = taped_rows if device.type == "cpu" else None
+        self._native = native and device.type == "cpu"
         self._replay: _Replay | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,8 +58,10 @@ class Gradient:
                 self._taped_rows = None
         for parameter in self._parameters:
             parameter.grad = None
-        loss, other = function(*map_fields(partial(torch.as_tensor, device=self._device), inputs))
-        loss.backward()
+        tensors = map_fields(partial(torch.as_tensor, device=self._device), inputs)
+        with threads.taken_from_torch() if self._native else contextlib.nullcontext():
+            loss, other = function(*tensors)
+            loss.backward()
         return loss.detach(), None if other is None else other.detach()
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from examples import cleanrl_dqn
+from pyrl.adapters._row_buffer import draw_below
 from pyrl.adapters.cleanrl import ReplayBuffer
 from tests.replay.helpers import box
 
@@ -45,3 +46,12 @@ def test_it_needs_no_host_and_the_others_say_what_to_install(run_python):
     """)
     for package in ("stable-baselines3", "tianshou", "torchrl"):
         assert f"pip install {package}" in printed
+
+
+@pytest.mark.parametrize("bounds", [1, 2, 1000, 2**32, 2**32 + 1, 2**40, np.arange(1, 51) ** 7])
+def test_draws_are_those_of_numpys_global_generator(bounds):
+    drawn = []
+    for draw in (draw_below, lambda *size: np.random.randint(0, *size)):  # noqa: NPY002
+        np.random.seed(0)  # noqa: NPY002
+        drawn.append([*draw(bounds, 50), *draw(9, 5)])
+    assert drawn[0] == drawn[1]

@@ -6,6 +6,7 @@ import numpy as np
 from stable_baselines3 import her
 
 from pyrl import _checks, _core
+from pyrl.adapters._row_buffer import draw_below
 from pyrl.adapters.sb3.replay import ReplayBuffer
 from pyrl.replay.hindsight import STRATEGIES, check_goals
 
@@ -129,7 +130,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
             offset = length - 1
         else:
             least = (batch_indices - start) % self.buffer_size if strategy == "FUTURE" else 0
-            offset = np.random.randint(least, length)  # noqa: NPY002
+            offset = least + draw_below(length - least, len(length))
         rows = (start + offset) % self.buffer_size
         return self._core.read_field("next_obs", self._achieved_field, env_indices, rows)
 
@@ -138,7 +139,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         real = count - int(self.her_ratio * count)
         # SB3 relabels its first draws, and puts them last.
         drawable = self._whole_episodes()
-        numbers = np.random.randint(0, drawable.count, count)  # noqa: NPY002
+        numbers = draw_below(drawable.count, count)
         rows, envs = drawable.at(np.concatenate((numbers[-real:], numbers[:-real])))
         gathered = self._core.gather(envs, rows, None)
         if real < count:
@@ -157,7 +158,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
                 else [{} for _ in range(len(rows))]
             )
             (computed,) = self.env.env_method("compute_reward", achieved, goals, infos, indices=[0])
-            reward[real:] = np.reshape(computed, len(rows))
+            reward[real:] = np.asarray(computed).reshape(len(rows))
         return self._samples(gathered, env)
 
     def __getstate__(self) -> dict[str, Any]:
