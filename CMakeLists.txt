@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(pyrl LANGUAGES CXX)
 
 option(PYRL_NATIVE_TESTS "Build the core's tests in place of the Python extension" OFF)
+option(PYRL_FUZZER "Build the snapshot fuzzer in its place, with clang" OFF)
 set(PYRL_CUDA AUTO CACHE STRING "Build the CUDA extension: ON, OFF, or AUTO for when nvcc is found")
 set(PYRL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -38,6 +39,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_OSX_ARCHITECTURES
   target_compile_definitions(core PRIVATE PYRL_X86_LEVELS)
 endif()
 
+if(PYRL_FUZZER)
+  target_compile_options(core PUBLIC -fsanitize=fuzzer-no-link)
+  add_executable(fuzz_snapshot tests/native/fuzz/snapshot.cpp)
+  target_link_libraries(fuzz_snapshot PRIVATE core -fsanitize=fuzzer)
+  return()
+endif()
+
 if(PYRL_NATIVE_TESTS)
   # The widest level's source in baseline instructions, for CPUs that cannot run the real one.
   add_kernel_level(emulated_wide 64 -Wno-psabi)
@@ -45,7 +53,7 @@ if(PYRL_NATIVE_TESTS)
   add_executable(native_tests ${test_sources})
   target_link_libraries(native_tests PRIVATE core)
 
-  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
     file(GLOB emulated CONFIGURE_DEPENDS csrc/cuda/*.cu tests/native/emulator/*.cpp)
     list(FILTER emulated EXCLUDE REGEX "module.cu$")
     set_source_files_properties(${emulated} PROPERTIES LANGUAGE CXX)

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc tests/native -type f)
 
-.PHONY: demo test test-native lint format bench scores install
+.PHONY: demo test test-native lint format bench scores install soak soak-tsan fuzz test-arm wheel
 install: $(VENV)/.pyrl
 
 $(BIN)/python:
@@ -15,7 +15,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --group dev
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.dev
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.wheel: $(VENV)/.%: $(VENV)/.dev
 	$(BIN)/python -m pip install -q --group $*
 	touch $@
 
@@ -38,6 +38,7 @@ lint: install $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
 format: $(VENV)/.lint
@@ -58,3 +59,35 @@ bench: install $(VENV)/.test $(VENV)/.bench
 # Pass options of bench/scores.py in ARGS, such as ARGS="--only CartPole".
 scores: install $(VENV)/.test $(VENV)/.bench
 	$(BIN)/python bench/scores.py $(ARGS)
+
+soak: install
+	$(BIN)/python scripts/soak.py threads 1e8
+	$(BIN)/python scripts/soak.py kills 200
+	$(BIN)/python scripts/soak.py headers 1e5
+
+# The extension is built apart. With -S, the editable install's import hook is not loaded.
+soak-tsan: install
+	$(BIN)/python -m pip install -q --no-build-isolation --no-deps --upgrade --target build/tsan/site \
+		-Cbuild-dir=build/tsan/cmake -Cinstall.strip=false -Ccmake.define.PYRL_CUDA=OFF \
+		-Ccmake.define.PYRL_SANITIZE=thread .
+	PYTHONPATH=build/tsan/site:$$(echo $(VENV)/lib/*/site-packages) TSAN_OPTIONS=halt_on_error=1 \
+		setarch -R env LD_PRELOAD=$$($(CXX) -print-file-name=libtsan.so) $(BIN)/python -S scripts/soak.py threads 2e6
+
+CLANG ?= clang++
+fuzz: $(VENV)/.dev
+	CXX=$(CLANG) $(BIN)/cmake -S . -B build/fuzz -DPYRL_FUZZER=ON -DPYRL_SANITIZE=address,undefined
+	$(BIN)/cmake --build build/fuzz --parallel 2
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && ./fuzz_snapshot corpus -max_total_time=180 -verbosity=0 -print_final_stats=1
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm: $(VENV)/.dev
+	CXX=aarch64-linux-gnu-g++ $(BIN)/cmake -S . -B build/arm -DPYRL_NATIVE_TESTS=ON \
+		-DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+	$(BIN)/cmake --build build/arm --parallel 2
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/native_tests
+
+# From the sdist, for this machine's C library. cibuildwheel makes the portable ones.
+wheel: $(VENV)/.wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl

@@ -1,6 +1,6 @@
 """Snapshots and disk.
 
-Snapshots hold the replay workload, and their figures are milliseconds. Every save ends with `fsync`, and every load
+Snapshots hold the replay workload, and their figures are milliseconds, the better of two. Every save ends with `fsync`, and every load
 makes a new buffer from the page cache. SB3 pickles its buffer, and TorchRL writes with `dumps`; neither has a checksum. The floor
 writes or reads as many bytes as pyrl's file has. Buffers on disk hold distinct 84 x 84 x 4 pictures, and TorchRL's is a
 `LazyMemmapStorage`. "Cold" drops the files' pages before the first of 20 batches.
@@ -71,7 +71,7 @@ def test_snapshot(record, seconds, folder, capacity, name):
         ways["floor: plain bytes"] = synced(plain.tofile), lambda path: np.fromfile(path, np.uint8)
     for who, calls in ways.items():
         for verb, call in zip(("Save", "Load"), calls, strict=True):
-            taken = seconds(call, folder / who[:4])
+            taken = min(seconds(call, folder / f"{who[:4]}{turn}") for turn in range(2))
             record(f"{verb} {capacity // 1_000_000}M transitions", who, taken * 1e3)
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from pyrl.returns import gae, n_step_returns
     from pyrl.targets import SoftUpdate, soft_update
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "A2C",
     "DDPG",

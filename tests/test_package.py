@@ -67,3 +67,13 @@ def test_each_example_in_the_manual_runs_as_printed(run_python, example):
 )
 def test_each_example_program_runs(run_python, example):
     assert "stored" in run_python(example.read_text())
+
+
+def test_native_includes_go_one_way():
+    below = {"logic": [], "kernels": ["logic"], "cuda": ["logic"], "core": ["kernels", "logic"]}
+    for folder, allowed in below.items():
+        for source in (ROOT / "csrc" / folder).iterdir():
+            included = re.findall(
+                r'#include ["<](bindings|core|cuda|kernels|logic|pybind11)/', source.read_text()
+            )
+            assert set(included) <= {folder, *allowed}, source

@@ -7,8 +7,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "core/text.h"
-
 namespace pyrl {
 
 static_assert(std::endian::native == std::endian::little, "snapshots are little-endian");
@@ -21,49 +19,6 @@ enum Sharing : uint8_t {
   kNextShifted = 2,  // only the last frame of next_obs is written
 };
 
-class Writer {
- public:
-  explicit Writer(const Snapshot::Write& write) : write_(write) {}
-
-  [[gnu::always_inline]] void put_bytes(const std::byte* from, size_t bytes) {
-    if (bytes >= Snapshot::kBlockBytes - used_) [[unlikely]]
-      return put_across_blocks(from, bytes);
-    copy_bytes(block_.get() + std::exchange(used_, used_ + bytes), from, bytes);
-  }
-  template <class T>
-  void put(T value) {
-    if (sizeof value >= Snapshot::kBlockBytes - used_) [[unlikely]]
-      return put_across_blocks(reinterpret_cast<const std::byte*>(&value), sizeof value);
-    write_at(block_.get() + std::exchange(used_, used_ + sizeof value), value);
-  }
-  void flush() {
-    if (used_ > 0) write_({block_.get(), used_});
-    used_ = 0;
-  }
-
- private:
-  [[gnu::noinline]] void put_across_blocks(const std::byte* from, size_t bytes) {
-    while (bytes > 0) {
-      const size_t part = std::min(bytes, Snapshot::kBlockBytes - used_);
-      copy_bytes(block_.get() + used_, from, part);
-      used_ += part, from += part, bytes -= part;
-      if (used_ == Snapshot::kBlockBytes) flush();
-    }
-  }
-
-  const Snapshot::Write& write_;
-  std::unique_ptr<std::byte[]> block_ = scratch<std::byte>(Snapshot::kBlockBytes);
-  size_t used_ = 0;
-};
-
-[[noreturn, gnu::noinline]] void refuse(const char* cause) {
-  throw std::invalid_argument(text("the snapshot is inconsistent: ", cause));
-}
-
-inline void require(bool holds, const char* otherwise) {
-  if (!holds) refuse(otherwise);
-}
-
 bool is_priority(double value) { return value >= 0 && value <= kMaxPriority; }
 
 int64_t oldest_position(const Lane& lane, int64_t capacity) {
@@ -72,7 +27,7 @@ int64_t oldest_position(const Lane& lane, int64_t capacity) {
 
 // `previous` holds the fields of the last step's next_obs, or nulls.
 void save_step(const Schema& schema, const Contents& contents, Place place,
-               std::vector<const std::byte*>& previous, Writer& out) {
+               std::vector<const std::byte*>& previous, BlockWriter& out) {
   const StepHead head = contents.head(place);
   out.put(head.flags);
   out.put(head.reward);
@@ -103,45 +58,9 @@ struct RowArrays {
 
 }  // namespace
 
-class Snapshot::Reader {
- public:
-  explicit Reader(const Read& read) : read_(read) {}
-
-  [[gnu::always_inline]] void take_bytes(std::byte* to, size_t bytes) {
-    if (bytes >= block_.size()) [[unlikely]]
-      return take_across_blocks(to, bytes);
-    copy_bytes(to, std::exchange(block_, block_.subspan(bytes)).data(), bytes);
-  }
-  template <class T>
-  T take() {
-    if (sizeof(T) < block_.size()) [[likely]]
-      return read_at<T>(std::exchange(block_, block_.subspan(sizeof(T))).data());
-    std::byte bytes[sizeof(T)];
-    take_across_blocks(bytes, sizeof bytes);
-    return read_at<T>(bytes);
-  }
-  bool at_end() {
-    if (block_.empty()) block_ = read_();
-    return block_.empty();
-  }
-
- private:
-  [[gnu::noinline]] void take_across_blocks(std::byte* to, size_t bytes) {
-    while (bytes > 0) {
-      require(!at_end(), "its data ends early");
-      const size_t part = std::min(bytes, block_.size());
-      copy_bytes(to, block_.data(), part);
-      block_ = block_.subspan(part), to += part, bytes -= part;
-    }
-  }
-
-  const Read& read_;
-  std::span<const std::byte> block_;
-};
-
 void Snapshot::save(const Schema& schema, const ReplayOptions& options, const Contents& contents,
-                    const Write& write) {
-  Writer out(write);
+                    const WriteBlock& write) {
+  BlockWriter out(write);
   out.put(contents.generator());
   out.put(contents.largest_priority());
   for (int64_t index = 0; index < options.lanes; ++index) {
@@ -164,7 +83,7 @@ void Snapshot::save(const Schema& schema, const ReplayOptions& options, const Co
   out.flush();
 }
 
-void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reader& in) {
+void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, BlockReader& in) {
   Storage& storage = replay.storage_;
   const Schema& schema = storage.schema();
   storage.start_lane(index, saved.issued - saved.size,
@@ -194,15 +113,17 @@ void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reade
   const auto read_step = [&](int64_t step, int64_t row) {
     flags[row] = in.take<uint8_t>();
     const bool ends = step + 1 == saved.size || (flags[row] & kEndsEpisode);
-    require(flags[row] < 16 && !((flags[row] & kLinked) && ends), "a step has impossible flags");
+    require_consistent(flags[row] < 16 && !((flags[row] & kLinked) && ends),
+                       "a step has impossible flags");
     rewards[row] = in.take<float>();
-    require(std::isfinite(rewards[row]), "a reward is not finite");
+    require_consistent(std::isfinite(rewards[row]), "a reward is not finite");
     for (size_t f = 0; f < schema.payload.size(); ++f)
       in.take_bytes(payload.fields[f] + row * schema.payload[f], schema.payload[f]);
     for (size_t f = 0; f < schema.observation.size(); ++f) {
       const auto [bytes, frame_bytes, _] = schema.observation[f];
       const auto sharing = in.take<uint8_t>();
-      require(sharing < 4 && !(step == 0 && (sharing & kObsRepeats)), "a step shares no frames");
+      require_consistent(sharing < 4 && !(step == 0 && (sharing & kObsRepeats)),
+                         "a step shares no frames");
       if (!(sharing & kObsRepeats)) {
         in.take_bytes(obs.fields[f] + row * bytes, bytes);
       } else if (group == 1) {
@@ -218,7 +139,7 @@ void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reade
     }
     if (replay.options_.priority) {
       priorities[row] = in.take<double>();
-      require(is_priority(priorities[row]), "a priority is out of range");
+      require_consistent(is_priority(priorities[row]), "a priority is out of range");
     }
     arrivals[row] = {{index, 0}, row};
   };
@@ -241,13 +162,13 @@ void Snapshot::load_lane(Replay& replay, int64_t index, const Lane& saved, Reade
   }
 }
 
-Replay Snapshot::load(const Schema& schema, const ReplayOptions& options, const Read& read,
+Replay Snapshot::load(const Schema& schema, const ReplayOptions& options, const ReadBlock& read,
                       uint64_t bytes_at_most) {
   const int64_t capacity = options.lane_capacity;
-  Reader in(read);
+  BlockReader in(read);
   Replay replay(schema, options, in.take<uint64_t>());
   replay.largest_priority_ = in.take<double>();
-  require(is_priority(replay.largest_priority_), "its largest priority is out of range");
+  require_consistent(is_priority(replay.largest_priority_), "its largest priority is out of range");
 
   // The counts are held against the stream's length before any memory is taken for them.
   const double step_bytes = std::accumulate(schema.payload.begin(), schema.payload.end(), 5.0);
@@ -257,27 +178,29 @@ Replay Snapshot::load(const Schema& schema, const ReplayOptions& options, const 
   for (uint8_t& reset_due : replay.reset_due_) {
     const Lane lane{in.take<int64_t>(), in.take<int64_t>(), in.take<int64_t>()};
     reset_due = in.take<uint8_t>();
-    require(lane.size >= 0 && lane.size <= capacity && lane.issued >= lane.size &&
-                lane.issued <= (int64_t{1} << 62) / options.lanes &&
-                (lane.size == capacity ? lane.head >= 0 && lane.head < capacity
-                                       : lane.head == lane.size) &&
-                reset_due <= options.drop_reset_rows,
-            "an environment's counters are impossible");
+    require_consistent(lane.size >= 0 && lane.size <= capacity && lane.issued >= lane.size &&
+                           lane.issued <= (int64_t{1} << 62) / options.lanes &&
+                           (lane.size == capacity ? lane.head >= 0 && lane.head < capacity
+                                                  : lane.head == lane.size) &&
+                           reset_due <= options.drop_reset_rows,
+                       "an environment's counters are impossible");
     bytes_at_least +=
         double(lane.size) * step_bytes + double(replay.obs_bytes_) * (reset_due + (lane.size > 0));
     longest = std::max(longest, lane.size);
     total += lane.size;
     lanes.push_back(lane);
   }
-  require(bytes_at_least <= double(bytes_at_most), "it claims more data than the file holds");
-  require(longest / 2 * options.lanes <= total, "its environments differ too much in length");
+  require_consistent(bytes_at_least <= double(bytes_at_most),
+                     "it claims more data than the file holds");
+  require_consistent(longest / 2 * options.lanes <= total,
+                     "its environments differ too much in length");
 
   if (bytes_at_least > 0) replay.reserve(0, longest);
   for (int64_t index = 0; index < options.lanes; ++index) {
     if (replay.reset_due_[index]) in.take_bytes(replay.final_obs(index), replay.obs_bytes_);
     load_lane(replay, index, lanes[index], in);
   }
-  require(in.at_end(), "it has data after its last step");
+  require_consistent(in.at_end(), "it has data after its last step");
   return replay;
 }
 

@@ -18,6 +18,11 @@ inline bool is_shifted(const ObservationField& field, const std::byte* obs,
          std::memcmp(obs + field.frame_bytes, next_obs, field.bytes - field.frame_bytes) == 0;
 }
 
+// A larger field spans so many cache lines that its place in the record saves nothing.
+inline bool is_inline(const ObservationField& field) {
+  return field.bytes == 0 || (field.flat && field.bytes <= 256);
+}
+
 // Stores transitions without repeating observations, and knows nothing of how they are chosen.
 //
 // Each lane is a ring of records: a StepHead, pointers into frame stores, the payload, and last

@@ -68,9 +68,12 @@ class TD3(ActorCritic[TD3Config]):
         out = self.critic.to_train(batch.obs, self._actions.from_env(batch.action))
         return self._td_loss(out, target, batch.weight)
 
+    def _worth(self, obs: Any, raw_action: Tensor) -> Tensor:
+        out = self.critic.to_judge(obs, raw_action.tanh(), first_only=True)
+        return self._values.mean(self._values.estimate(out)).mean()
+
     def _actor_loss(self, obs: Any) -> tuple[Tensor, None]:
-        out = self.critic.to_judge(obs, self.actor.to_train(obs).tanh(), first_only=True)
-        return -self._values.mean(self._values.estimate(out)).mean(), None
+        return -self._worth(obs, self.actor.to_train(obs)), None
 
     def _update_critic(self, batch: Transitions, progress: float) -> tuple[Any, Any]:
         result = self._critic_gradient(self._critic_loss, self._normal(len(batch.reward)), *batch)

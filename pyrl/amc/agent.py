@@ -76,4 +76,4 @@ class WidthAgent(DDPG):
     def _actor_loss(self, obs: Any) -> tuple[Tensor, None]:
         """An actor that saturates its tanh never comes back, so large outputs are penalised."""
         raw = self.actor.to_train(obs)
-        return super()._actor_loss(obs)[0] + (raw * raw).mean(), None
+        return (raw * raw).mean() - self._worth(obs, raw), None

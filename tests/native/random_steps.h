@@ -87,3 +87,13 @@ inline Bytes saved(const pyrl::Replay& replay, const pyrl::Contents* contents = 
                        [&](auto block) { all.insert(all.end(), block.begin(), block.end()); });
   return all;
 }
+
+// In short blocks, so that values straddle them.
+inline pyrl::Replay loaded(const pyrl::ReplayOptions& options, std::span<const std::byte> rest) {
+  const auto read = [&] {
+    const auto block = rest.first(std::min<size_t>(rest.size(), 37));
+    rest = rest.subspan(block.size());
+    return block;
+  };
+  return pyrl::Snapshot::load(kSchema, options, read, rest.size());
+}
