@@ -29,8 +29,8 @@ void map(Operation operation, const float* a, const float* b, const float* c, fl
     PYRL_MAP(kSubtract, x - y);
     PYRL_MAP(kMultiply, x * y);
     PYRL_MAP(kDivide, x / y);
-    PYRL_MAP(kMinimum, (x < y) | (x != x) ? x : y);
-    PYRL_MAP(kMaximum, (x > y) | (x != x) ? x : y);
+    PYRL_MAP(kMinimum, ((x < y) | (x != x)) ? x : y);
+    PYRL_MAP(kMaximum, ((x > y) | (x != x)) ? x : y);
     PYRL_MAP(kLess, x < y ? one : zero);
     PYRL_MAP(kLessOrEqual, x <= y ? one : zero);
     PYRL_MAP(kEqual, x == y ? one : zero);

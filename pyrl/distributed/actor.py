@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -21,10 +22,14 @@ from pyrl.training.scaling import Scaling
 LONGEST_CHUNK = 10
 
 
-def published_parts(agent: TDAgent[Any]) -> dict[str, checkpoint.Part]:
+def _published_parts(agent: TDAgent[Any]) -> dict[str, checkpoint.Part]:
     """What an actor needs to act and to compute errors."""
     parts = agent._parts() | {"scaling": agent._scaling}
     return {name: part for name, part in parts.items() if isinstance(part, nn.Module)}
+
+
+def weights_of(agent: TDAgent[Any]) -> bytes:
+    return safetensors.torch.save(checkpoint.tensors_of(_published_parts(agent)))
 
 
 class Delivery(NamedTuple):
@@ -53,12 +58,11 @@ class Actor:
         self._tally = Scaling(config, agent.observation_space)
         collector.reset(agent._new_seed())
 
-    def take_weights(self, version: int, fetch: Callable[[], dict[str, Any]]) -> None:
+    def take_weights(self, version: int, fetch: Callable[[], bytes]) -> None:
         if self._version is None:
             self._start()
         if version != self._version:
-            tensors = {name: torch.tensor(array) for name, array in fetch().items()}
-            checkpoint.restore(published_parts(self.agent), tensors)
+            checkpoint.restore(_published_parts(self.agent), safetensors.torch.load(fetch()))
             self._version = version
 
     def play(self, steps_so_far: int) -> tuple[ReplayBuffer, Any]:

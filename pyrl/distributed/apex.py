@@ -15,13 +15,13 @@ from pyrl import _archive
 from pyrl.agents.dqn import DQNConfig
 from pyrl.agents.temporal_difference import TDAgent, TDConfig, Transitions
 from pyrl.distributed import cluster
-from pyrl.distributed.actor import Actor, Delivery, published_parts
+from pyrl.distributed.actor import Actor, Delivery, weights_of
 from pyrl.distributed.crew import Crew
 from pyrl.distributed.options import ApeXOptions
 from pyrl.distributed.shard import Shard
 from pyrl.distributed.shard_group import ShardGroup
 from pyrl.replay import Hindsight, PrioritizedReplayBuffer, schema
-from pyrl.training import checkpoint, environments, off_policy
+from pyrl.training import environments, off_policy
 from pyrl.training.monitor import diverged
 
 _log = logging.getLogger("pyrl")
@@ -156,15 +156,13 @@ class ApeX:
         )
 
     def _weights(self) -> tuple[int, list[Any]]:
-        """A version, and a reference to its arrays."""
+        """A version, and a reference to its bytes."""
         agent = self.agent
         # Before the first update only the running statistics change.
         waiting = agent.updates == 0 and agent._scaling.changes_observations
         version = -agent.steps if waiting else agent.updates // self.options.publish_every + 1
         if self._published is None or self._published[0] != version:
-            tensors = checkpoint.tensors_of(published_parts(agent))
-            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-            self._published = version, [self._ray.put(arrays)]
+            self._published = version, [self._ray.put(weights_of(agent))]
         return self._published
 
     def _order_chunk(self, actors: Crew, index: int) -> None:

@@ -10,9 +10,8 @@ from gymnasium import spaces
 
 import pyrl
 from pyrl.distributed import mixing
-from pyrl.distributed.actor import Actor, published_parts
+from pyrl.distributed.actor import Actor, weights_of
 from pyrl.distributed.shard import Shard
-from pyrl.training import checkpoint
 from pyrl.training.scaling import Moments
 from tests.agents.toys import BitFlipping, small
 from tests.replay.helpers import box, by_id, count, counting_buffer
@@ -83,8 +82,7 @@ def test_windows_never_join_two_environments_or_chunks_and_priorities_survive_a_
 
 def actor_for(agent, chunk_steps):
     actor = Actor(agent._recipe(schedule_steps=100), chunk_steps)
-    tensors = checkpoint.tensors_of(published_parts(agent))
-    actor.take_weights(0, lambda: {name: tensor.numpy() for name, tensor in tensors.items()})
+    actor.take_weights(0, lambda: weights_of(agent))
     return actor
 
 
