@@ -33,13 +33,14 @@ FLOOR = "floor: "
 INTRODUCTION = """\
 # Performance
 
-`make bench` measures every row and writes this page, in about half an hour; `make bench ARGS="-k gae"` renews some.
-Figures are microseconds for a call from Python, on one thread, unless a row or its section says otherwise. A short call's
-figure is its median over half a second. The ratio is the best peer's figure over pyrl's, from the same run, so **below 1
-pyrl loses**. A floor is not a peer: it does the least that the work could take, and has its own ratio in brackets.
+`make bench` measures every row and writes this page, in about half an hour; `make bench ARGS="-k
+gae"` renews some. Figures are microseconds for a call from Python, on one thread, unless a row or
+its section says otherwise. A short call's figure is its median over half a second. The ratio is the
+best peer's figure over pyrl's, from the same run, so **below 1 pyrl loses**. A floor is not a peer:
+it does the least that the work could take, and has its own ratio in brackets.
 
-On a shared machine a figure moves by about 20% from run to run, and now and then by more. `make bench SIMD=avx2` holds
-pyrl, torch, NumPy, OpenBLAS, faiss and JAX to AVX2.
+On a shared machine a figure moves by about 20% from run to run, and now and then by more. `make
+bench SIMD=avx2` holds pyrl, torch, NumPy, OpenBLAS, faiss and JAX to AVX2.
 
 ![Each row's ratio](images/performance.png)
 """

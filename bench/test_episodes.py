@@ -1,8 +1,9 @@
 """Sequences, hindsight and export.
 
-The buffers hold 1M transitions. Sequences come from the replay workload above; TorchRL's `SliceSampler` has its cache of
-episode ends on, which is its fastest setting, and both give tensors. Hindsight uses the "future" strategy for four rows
-in five, on episodes of 50 steps with 25 observation, 3 goal and 4 action values, and one vectorised reward function.
+The buffers hold 1M transitions. Sequences come from the replay workload above; TorchRL's
+`SliceSampler` has its cache of episode ends on, which is its fastest setting, and both give
+tensors. Hindsight uses the "future" strategy for four rows in five, on episodes of 50 steps with 25
+observation, 3 goal and 4 action values, and one vectorised reward function.
 """
 
 import functools

@@ -1,8 +1,8 @@
 """Whole runs in other libraries.
 
-The buffer is a small part of a host's training step, so these differences are within the machine's noise. SB3 runs its
-defaults on CartPole-v1 or Pendulum-v1, and the others run `examples/`. A figure is for an environment step, from the best
-of six short runs.
+The buffer is a small part of a host's training step, so these differences are within the machine's
+noise. SB3 runs its defaults on CartPole-v1 or Pendulum-v1, and the others run `examples/`. A figure
+is for an environment step, from the best of six short runs.
 """
 
 import time

@@ -1,7 +1,7 @@
 """In other libraries.
 
-Each adapter is called through its host's interface, on the replay workload above. CleanRL is not an installable library,
-so SB3's buffer, which CleanRL's is a copy of, stands in for it.
+Each adapter is called through its host's interface, on the replay workload above. CleanRL is not an
+installable library, so SB3's buffer, which CleanRL's is a copy of, stands in for it.
 """
 
 import functools

@@ -1,6 +1,7 @@
 """Frames.
 
-Pong's 4 x 84 x 84 frames from random play, in buffers of 50,000 that have wrapped. Memory is the growth in resident size.
+Pong's 4 x 84 x 84 frames from random play, in buffers of 50,000 that have wrapped. Memory is the
+growth in resident size.
 """
 
 import functools

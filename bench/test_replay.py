@@ -1,9 +1,10 @@
 """Replay.
 
-The buffers are full, with 1M transitions in episodes of 1,000 steps, 17 observation and 6 action values, and batches of
-256, unless the row says otherwise. SB3 and TorchRL always give tensors, and the others do in the "torch output" rows.
-For "nested observations" the peers get the same three fields in a flat dict. Memory is the growth in resident size, at
-5M transitions. TorchRL's prioritized sampler has [its own section](#in-torchrl).
+The buffers are full, with 1M transitions in episodes of 1,000 steps, 17 observation and 6 action
+values, and batches of 256, unless the row says otherwise. SB3 and TorchRL always give tensors, and
+the others do in the "torch output" rows. For "nested observations" the peers get the same three
+fields in a flat dict. Memory is the growth in resident size, at 5M transitions. TorchRL's
+prioritized sampler has [its own section](#in-torchrl).
 """
 
 import dataclasses

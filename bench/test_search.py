@@ -1,9 +1,10 @@
 """Search.
 
-The 50 nearest keys. faiss is its flat index. Torch uses a matrix product with the keys' norms ready and then `topk`, which
-is not exact far from the origin. NEC's keys are all that a run on CartPole writes, and the queries are the states that come
-next. hnswlib (M 16, ef 100) is approximate, and an update moves the keys that one batch of 32 has read. A whole NEC step
-has two full tables of 100,000 x 64 and a batch of 32 every four steps, beside the same agent searching with torch.
+The 50 nearest keys. faiss is its flat index. Torch uses a matrix product with the keys' norms ready
+and then `topk`, which is not exact far from the origin. NEC's keys are all that a run on CartPole
+writes, and the queries are the states that come next. hnswlib (M 16, ef 100) is approximate, and an
+update moves the keys that one batch of 32 has read. A whole NEC step has two full tables of 100,000
+x 64 and a batch of 32 every four steps, beside the same agent searching with torch.
 """
 
 import contextlib

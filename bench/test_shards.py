@@ -1,8 +1,9 @@
 """A replay shard.
 
-One prioritized 3-step shard of 1M transitions (100,000 for Pong) in a local Ray process, called from another. Figures are
-microseconds for a transition. Chunks have 200 steps. Draws have 8,192 rows (512 for Pong), and return that many
-priorities. Two calls are under way at a time. The floor is the same object called in this process.
+One prioritized 3-step shard of 1M transitions (100,000 for Pong) in a local Ray process, called
+from another. Figures are microseconds for a transition. Chunks have 200 steps. Draws have 8,192
+rows (512 for Pong), and return that many priorities. Two calls are under way at a time. The floor
+is the same object called in this process.
 """
 
 import functools

@@ -1,7 +1,8 @@
 """Starting up.
 
-Milliseconds for a whole process, the best of five. The whole runs train on CartPole-v1 for 5,000 steps with equal widths,
-batches and updates, evaluate 10 episodes and save, and are the best of two.
+Milliseconds for a whole process, the best of five. The whole runs train on CartPole-v1 for 5,000
+steps with equal widths, batches and updates, evaluate 10 episodes and save, and are the best of
+two.
 """
 
 import subprocess

@@ -1,7 +1,8 @@
 """In TorchRL.
 
 The stock rows need a torch under which TorchRL's extension loads, and 2.13.0+cpu is not one. Run
-`pytest bench/test_torchrl_host.py --keep` in such an environment; `make bench` leaves these rows as they are.
+`pytest bench/test_torchrl_host.py --keep` in such an environment; `make bench` leaves these rows as
+they are.
 """
 
 import functools

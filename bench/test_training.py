@@ -1,9 +1,10 @@
 """Whole training.
 
-An environment step with its share of the updates, on CartPole-v1 or Pendulum-v1 unless the row says otherwise, in float32.
-Each library has the same widths, batch and number of updates, and its better of one and two threads. A figure is the best
-of three stretches, after warm-up and compilation. The off-policy agents update at every step, and every fourth on Pong.
-PPO and A2C have SB3's defaults. AsyncQ's rows leave out the workers' start.
+An environment step with its share of the updates, on CartPole-v1 or Pendulum-v1 unless the row says
+otherwise, in float32. Each library has the same widths, batch and number of updates, and its better
+of one and two threads. A figure is the best of three stretches, after warm-up and compilation. The
+off-policy agents update at every step, and every fourth on Pong. PPO and A2C have SB3's defaults.
+AsyncQ's rows leave out the workers' start.
 """
 
 import json

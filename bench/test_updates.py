@@ -1,6 +1,7 @@
 """Target updates and Adam.
 
-A twin is two critics with 23 inputs and those hidden layers. `_foreach_lerp_` gets lists that were built once.
+A twin is two critics with 23 inputs and those hidden layers. `_foreach_lerp_` gets lists that were
+built once.
 """
 
 import functools

@@ -167,7 +167,7 @@ def mutated(value: Any) -> Any:
 
 
 def headers(count: int) -> str:
-    """Snapshots with changed headers and right checksums: each loads and works, or is a ValueError."""
+    """Snapshots with changed headers and right checksums must work, or raise ValueError."""
     buffer, loaded, slowest = new_buffer(20), 0, 0.0
     for step in STEPS[:30]:
         buffer.add(*step)

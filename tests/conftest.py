@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,9 @@ from pyrl import _core, _gpu
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# Or Ray would write one into the home folder.
+os.environ.setdefault("RAY_AUTH_TOKEN", os.urandom(16).hex())
 
 
 LEVELS = ["baseline", "avx2", "avx512"]

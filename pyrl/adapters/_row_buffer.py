@@ -2,6 +2,7 @@
 
 import io
 import math
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from pyrl.adapters._stored_array import StoredArray
 from pyrl.replay import schema, snapshot
 from pyrl.replay.schema import Field
 from pyrl.replay.settings import Priorities, Settings
+
+_TIMED_OUT = "TimeLimit.truncated"
 
 
 def _observation_schema(space: Any) -> Any:
@@ -38,7 +41,7 @@ def _new_core(settings: Settings, seed: int = 0) -> _core.Replay:
 
 
 def draw_below(bounds: Any, count: int) -> Any:
-    """`np.random.randint(0, bounds, count)` from the same global generator, without its overhead."""
+    """`np.random.randint(0, bounds, count)` on the global generator, without its overhead."""
     generator = np.random.get_bit_generator()
     with generator.lock:
         return _core.legacy_draws(generator.capsule, bounds, count)
@@ -125,11 +128,11 @@ class RowBuffer:
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         timeouts: Any = self._no_timeouts
         # A vector environment's own dict of infos says nothing of time limits.
-        if self.handle_timeout_termination and not isinstance(infos, dict):
-            flags = [info.get("TimeLimit.truncated", False) for info in infos]
-            if any(flags):
-                timeouts = np.broadcast_to(np.array(flags, bool), self.n_envs)
-                done = np.ravel(done).astype(bool) & ~timeouts
+        reads_infos = self.handle_timeout_termination and not isinstance(infos, dict)
+        if reads_infos and any(map(dict.get, infos, repeat(_TIMED_OUT))):
+            flags = np.array([info.get(_TIMED_OUT, False) for info in infos], bool)
+            timeouts = np.broadcast_to(flags, self.n_envs)
+            done = np.ravel(done).astype(bool) & ~timeouts
         try:
             self._core.add(obs, action, reward, next_obs, done, timeouts, None, {})
         except ValueError:

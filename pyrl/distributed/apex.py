@@ -180,11 +180,12 @@ class ApeX:
         delivery: Delivery | None = None
         try:
             delivery = actors.result(ready[0])
-        except ChildProcessError:
+        except ChildProcessError as death:
             if order.actor is actors[order.actor_index]:
                 actors.replace(order.actor_index)
                 self.losses.actors_replaced += 1
                 _log.warning("Actor %d died; a new one replaces it", order.actor_index)
+                _log.info("%s", death)
         else:
             assert delivery
             actors.answered(order.actor_index)

@@ -14,14 +14,6 @@ from tests.agents.toys import BitFlipping, small
 ray = pytest.importorskip("ray")
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _own_token():
-    """Or Ray would write one into the home folder."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
-        yield
-
-
 def test_the_command_trains_and_resumes_with_its_shards(tmp_path, caplog):
     flags = ["--actors", "1", "--steps", "1200", "--eval-episodes", "1", "--hidden", "8"]
     assert main(["train", "dqn", "CartPole-v1", *flags, "--out", str(tmp_path)]) == 0
