@@ -7,10 +7,13 @@
 namespace pyrl {
 namespace {
 
-// Four parts of a float32 range advance together, since one core reads several streams from
-// memory faster than one.
+// Several streams and prefetching help Zen 3 to read memory. They hinder Zen 5, for which the widest
+// level is tuned.
+constexpr bool kFetchesAhead = PYRL_VECTOR_BYTES < 64;
+
+// Parts of a float32 range advance together.
 void blend(const BlendSpan& given, int64_t begin, int64_t end, double tau) {
-  constexpr int64_t kParts = 4, kStep = 32;
+  constexpr int64_t kParts = kFetchesAhead ? 4 : 1, kStep = 32;
   const BlendSpan span = given;
   const int64_t part =
       span.kind == BlendKind::kFloat32 ? (end - begin) / (kParts * kStep) * kStep : 0;
@@ -28,7 +31,7 @@ void blend(const BlendSpan& given, int64_t begin, int64_t end, double tau) {
 void adam(const AdamSpan& span, int64_t begin, int64_t end, float clip, float tau) {
   constexpr int64_t kStep = 64, kAhead = 512;
   const AdamSpan own = span;
-  for (; begin + kAhead < end; begin += kStep) {
+  for (; kFetchesAhead && begin + kAhead < end; begin += kStep) {
     for (int64_t at = begin + kAhead - kStep; at < begin + kAhead; at += 16) {
       __builtin_prefetch(own.parameter + at), __builtin_prefetch(own.gradient + at);
       __builtin_prefetch(own.mean + at), __builtin_prefetch(own.square + at);

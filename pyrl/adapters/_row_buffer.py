@@ -42,7 +42,7 @@ def _new_core(settings: Settings, seed: int = 0) -> _core.Replay:
 
 def draw_below(bounds: Any, count: int) -> Any:
     """`np.random.randint(0, bounds, count)` on the global generator, without its overhead."""
-    generator = np.random.get_bit_generator()
+    generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
     with generator.lock:
         return _core.legacy_draws(generator.capsule, bounds, count)
 

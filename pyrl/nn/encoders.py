@@ -94,7 +94,8 @@ class _Joined(Encoder):
         return torch.cat([part(obs[key]) for key, part in pairs], dim=1)
 
     def on_arrays(self, obs: Any) -> Any:
-        rows = [part.on_arrays(obs[key]) for key, part in zip(self.keys, self.parts, strict=True)]
+        pairs: Any = zip(self.keys, self.parts, strict=True)
+        rows = [part.on_arrays(obs[key]) for key, part in pairs]
         return None if any(each is None for each in rows) else np.concatenate(rows, axis=1)
 
 
