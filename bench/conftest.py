@@ -1,7 +1,6 @@
 """Times each row's contestants, prints how pyrl compares, and keeps the figures for the page."""
 
 import contextlib
-import json
 import os
 import platform
 import statistics
@@ -22,7 +21,7 @@ VERSIONED = "torch numpy cpprb stable-baselines3 sbx-rl jax tianshou torchrl fai
 
 
 def pytest_addoption(parser):
-    parser.addoption("--keep", action="store_true", help="put the figures in bench/results.json")
+    parser.addoption("--keep", action="store_true", help="put the figures in bench/results/")
 
 
 def pytest_configure(config):
@@ -75,8 +74,10 @@ def _setting():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
     cpu, info = platform.machine(), Path("/proc/cpuinfo")
-    if info.exists() and "model name" in (text := info.read_text()):
-        cpu = text.partition("model name")[2].partition("\n")[0].strip("\t :")
+    lines = info.read_text().splitlines() if info.exists() else []
+    facts = {name.strip(): fact.strip() for name, _, fact in (x.partition(":") for x in lines)}
+    if "model name" in facts:
+        cpu = f"{facts['model name']} (family {facts.get('cpu family')})"
     return (
         f"{os.cpu_count()} cores of {cpu}, pyrl's {_core.simd_level()} kernels, "
         f"Python {platform.python_version()}, {', '.join(versions)}."
@@ -85,16 +86,17 @@ def _setting():
 
 def pytest_terminal_summary(terminalreporter, config):
     """A suite that ran whole replaces its section. Part of one replaces its own rows."""
-    results, setting = page.read_results(), _setting()
+    level, setting = _core.simd_level(), _setting()
+    results = page.read_results(level)
     partial = config.option.keyword or any("::" in word for word in config.args)
     for suite, found in FOUND.items():
         if rows := {
             row: costs for row, costs in found.items() if "pyrl" in costs and len(costs) > 1
         }:
             terminalreporter.section(suite)
-            terminalreporter.write_line(page.table(rows))
+            terminalreporter.write_line(page.table({row: {level: rows[row]} for row in rows}))
             before = results.get(suite, {})
             kept = before["rows"] if partial and before.get("setting") == setting else {}
             results[suite] = {"setting": setting, "rows": kept | rows}
     if config.getoption("--keep", False):
-        page.RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+        page.write_results(level, results)

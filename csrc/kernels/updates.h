@@ -7,8 +7,8 @@
 namespace pyrl {
 namespace {
 
-// Several streams and prefetching help Zen 3 to read memory. They hinder Zen 5, for which the widest
-// level is tuned.
+// Several streams and prefetching help Zen 3 to read memory. They hinder Zen 5, for which the
+// widest level is tuned.
 constexpr bool kFetchesAhead = PYRL_VECTOR_BYTES < 64;
 
 // Parts of a float32 range advance together.
