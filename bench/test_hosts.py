@@ -134,8 +134,9 @@ def test_tianshou_hasnull(timed, name):
 
 
 @pytest.mark.parametrize("name", ["pyrl", "stock"])
-@pytest.mark.parametrize("envs", [1, 64])
+@pytest.mark.parametrize("envs", [1, 4, 64, 1024])
 def test_tianshou_add(timed, envs, name):
-    work = Workload(envs=envs, prioritized=True)
+    work = Workload(1_024_000, envs=envs, prioritized=True)
     contestant = Tianshou(work, our_tianshou if name == "pyrl" else tianshou)
-    timed("Tianshou prioritized add" + ", 64 environments" * (envs > 1), name, adding(contestant))
+    row = "Tianshou prioritized add" + f", {envs:,} environments" * (envs > 1)
+    timed(row, name, adding(contestant))

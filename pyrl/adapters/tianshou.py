@@ -3,6 +3,7 @@
 Tianshou's algorithms read and replace the stored arrays, so the storage stays Tianshou's.
 """
 
+import itertools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -161,6 +162,15 @@ class ReplayBuffer(data.ReplayBuffer):
         return False
 
 
+def _advance(ring: dict[str, Any], reward: Any) -> None:
+    """Counts one step in the attributes of one environment's buffer."""
+    written = ring["last_index"][0] = ring["_insertion_idx"]
+    ring["_insertion_idx"] = (written + 1) % ring["maxsize"]
+    ring["_size"] += ring["_size"] < ring["maxsize"]
+    ring["_ep_return"] += reward
+    ring["_ep_len"] += 1
+
+
 class _Manager(data.ReplayBufferManager, ReplayBuffer):
     prev, next = ReplayBuffer.prev, ReplayBuffer.next
 
@@ -172,7 +182,45 @@ class _Manager(data.ReplayBufferManager, ReplayBuffer):
         return _core.ring_neighbours(index, forward, *rings, self.done)[()]
 
     def add(self, batch: Any, buffer_ids: Any = None) -> Any:
-        return self._noted(super().add(batch, buffer_ids))
+        ids = np.arange(self.buffer_num) if buffer_ids is None else np.asarray(buffer_ids)
+        return self._noted(self._add_plainly(batch, ids) or super().add(batch, buffer_ids))
+
+    def _add_plainly(self, batch: Any, ids: Any) -> tuple[Any, ...] | None:
+        """Tianshou's add without its calls for each ring. None leaves a rare case to it."""
+        step = Batch.__new__(Batch)
+        fields = vars(step)
+        fields.update({key: value for key, value in batch.items() if key in self._reserved_keys})
+        fields["done"] = np.logical_or(batch.terminated, batch.truncated)
+        if not self._save_obs_next:
+            fields.pop("obs_next", None)
+        plain = (
+            not self._save_only_last_obs
+            and fields.keys() >= self._required_keys_for_add
+            and _is_indices(ids)
+            and type(step.rew) is np.ndarray
+            and step.rew.shape
+            == step.done.shape
+            == (len(set(self._offset[ids].flat)),)
+            == ids.shape
+        )
+        if not plain:
+            return None
+        rings, offsets = list(map(vars, self.buffers[ids])), self._offset[ids]
+        rows = offsets + [ring["_insertion_idx"] for ring in rings]
+        starts = offsets + [ring["_ep_start_idx"] for ring in rings]
+        try:
+            self._meta[rows] = step
+        except ValueError:  # a key that has no array yet
+            return None
+        for ring, reward in zip(rings, step.rew, strict=True):
+            _advance(ring, reward)
+        self.last_index[ids], self._lengths[ids] = rows, [ring["_size"] for ring in rings]
+        returns = np.array([ring["_ep_return"] for ring in rings])
+        lengths, running = np.array([ring["_ep_len"] for ring in rings]), ~step.done
+        returns[running] = lengths[running] = 0
+        for ring in itertools.compress(rings, step.done.tolist()):
+            ring.update(_ep_return=0.0, _ep_len=0, _ep_start_idx=ring["_insertion_idx"])
+        return rows, returns, lengths, starts
 
     def reset(self, keep_statistics: bool = False) -> None:
         self._unchecked.forget()

@@ -67,6 +67,44 @@ def test_it_agrees_with_the_stock_buffer(name, options):
     assert mine.sample(0)[0] == theirs.sample(0)[0]
 
 
+def ring_states(buffer):
+    names = ["last_index", "_insertion_idx", "_size", "_ep_return", "_ep_len", "_ep_start_idx"]
+    return [[getattr(ring, name) for name in names] for ring in buffer.buffers]
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore_obs_next": True}, {"save_only_last_obs": True}])
+@pytest.mark.parametrize(
+    ("reward_type", "reward_shape"), [(float, ()), (np.float32, ()), (int, ()), (float, (2,))]
+)
+def test_a_vector_add_leaves_all_that_the_stock_one_does(options, reward_type, reward_shape):
+    rng = np.random.default_rng(1)
+    theirs, mine = pair = [
+        build(module, "VectorReplayBuffer", **options) for module in (stock, ours)
+    ]
+    for turn in range(80):
+        ids = [None, [2, 0], np.array([1]), [1, 1], (-1, 0), [2, -1]][rng.integers(6)]
+        count = 3 if ids is None else len(ids)
+        step = stock.Batch(
+            obs=rng.random((count, 2, 2)),
+            obs_next=rng.random((count, 2, 2)),
+            act=rng.integers(5, size=count),
+            rew=(9 * rng.random((count, *reward_shape))).astype(reward_type),
+            terminated=(rng.random(count) < 0.2).astype(int if turn % 2 else bool),
+            truncated=rng.random(count) < 0.1,
+            info={f"key{turn // 20}": rng.random(count)},
+            unknown=np.zeros(count),
+        )
+        for found, expected in zip(mine.add(step, ids), theirs.add(step, ids), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
+        np.testing.assert_equal(ring_states(mine), ring_states(theirs))
+        np.testing.assert_array_equal(mine.last_index, theirs.last_index)
+        assert len(mine) == len(theirs)
+        assert mine._meta == theirs._meta
+        if turn == 50:
+            for buffer in pair:
+                buffer.reset(keep_statistics=True)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_draws_have_the_right_frequencies(name):
     np.random.seed(0)  # noqa: NPY002
