@@ -205,7 +205,7 @@ class _Manager(data.ReplayBufferManager, ReplayBuffer):
         )
         if not plain:
             return None
-        rings, offsets = list(map(vars, self.buffers[ids])), self._offset[ids]
+        rings, offsets = [ring.__dict__ for ring in self.buffers[ids]], self._offset[ids]
         rows = offsets + [ring["_insertion_idx"] for ring in rings]
         starts = offsets + [ring["_ep_start_idx"] for ring in rings]
         try:
