@@ -148,7 +148,7 @@ def write():
             if suite not in found:
                 continue
             if (setting := found[suite]["setting"]) not in usual:
-                method += f"\n\nThese rows were measured apart: {setting}"
+                method += f"\n\nThe {level} column was measured apart: {setting}"
             for row, costs in found[suite]["rows"].items():
                 rows[row][level] = costs
         sections[title] = rows

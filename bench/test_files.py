@@ -1,10 +1,12 @@
 """Snapshots and disk.
 
-Snapshots hold the replay workload, and their figures are milliseconds, the better of two. Every
-save ends with `fsync`, and every load makes a new buffer from the page cache. SB3 pickles its
-buffer, and TorchRL writes with `dumps`; neither has a checksum. The floor writes or reads as many
-bytes as pyrl's file has. Buffers on disk hold distinct 84 x 84 x 4 pictures, and TorchRL's is a
-`LazyMemmapStorage`. "Cold" drops the files' pages before the first of 20 batches.
+Snapshots hold the replay workload, and their figures are milliseconds, the best of four. A virtual
+machine can take ten times as long over memory that it has not touched lately, so the others are
+often much slower. Every save makes a new file and ends with `fsync`, and every load makes a new
+buffer from the page cache. SB3 pickles its buffer, and TorchRL writes with `dumps`; neither has a
+checksum. The floor writes or reads as many bytes as pyrl's file has. Buffers on disk hold distinct
+84 x 84 x 4 pictures, and TorchRL's is a `LazyMemmapStorage`. "Cold" drops the files' pages before
+the first of 20 batches.
 """
 
 import ctypes
@@ -70,10 +72,15 @@ def test_snapshot(record, seconds, folder, capacity, name):
     if name == "pyrl":
         plain = np.ones(capacity * 98, np.uint8)
         ways["floor: plain bytes"] = synced(plain.tofile), lambda path: np.fromfile(path, np.uint8)
-    for who, calls in ways.items():
-        for verb, call in zip(("Save", "Load"), calls, strict=True):
-            taken = min(seconds(call, folder / f"{who[:4]}{turn}") for turn in range(2))
-            record(f"{verb} {capacity // 1_000_000}M transitions", who, taken * 1e3)
+    path, rows = folder / "own/snapshot", f"{capacity // 1_000_000}M transitions"
+    for who, (save, load) in ways.items():
+        saves = []
+        for _ in range(4):
+            shutil.rmtree(path.parent, ignore_errors=True)
+            path.parent.mkdir()
+            saves.append(seconds(save, path))
+        record(f"Save {rows}", who, min(saves) * 1e3)
+        record(f"Load {rows}", who, min(seconds(load, path) for _ in range(4)) * 1e3)
 
 
 def anonymous_megabytes():

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "kernels/dispatch.h"
 #include "logic/neighbour.h"
 
 namespace pyrl {
@@ -47,13 +48,14 @@ class Best {
   // Up to kMostKeysPerRound at a time.
   template <class SlotOf>
   void offer(const float* distances, int64_t count, SlotOf slot_of) {
-    uint32_t least = ~0u;
-    for (int64_t i = 0; i < count; ++i) least = std::min(least, distance_bits(distances[i]));
-    if (least > bound_ >> 32) return;
-    if (bound_ == kNoNeighbour && count >= 2 * k_) bound_ = bound_among(distances, count, least);
+    // Counting is vectorised, and much cheaper than keeping candidates.
+    if (bound_ == kNoNeighbour && count >= 2 * k_)
+      bound_ = neighbour(kernels().bound_among(distances, count, k_), UINT32_MAX);
     const Neighbour bound = bound_;
+    uint32_t positions[kMostKeysPerRound];
+    const int64_t found = kernels().find_within(distances, count, uint32_t(bound >> 32), positions);
     Neighbour* end = room_ + count_;
-    for (int64_t i = 0; i < count; ++i) {
+    for (const uint32_t i : std::span(positions, found)) {
       *end = neighbour(distance_bits(distances[i]), slot_of(i));
       end += *end < bound;
     }
@@ -62,21 +64,6 @@ class Best {
   }
 
  private:
-  // One that at least k of the distances are under, and seldom many more. Counting is vectorised,
-  // and much cheaper than keeping candidates.
-  Neighbour bound_among(const float* distances, int64_t count, int32_t low) const {
-    int32_t high = 0;
-    for (int64_t i = 0; i < count; ++i) high = std::max(high, int32_t(distance_bits(distances[i])));
-    for (int round = 0; round < 20 && low < high; ++round) {
-      const int32_t middle = low + (high - low) / 2;
-      int32_t within = 0;
-      for (int64_t i = 0; i < count; ++i) within += int32_t(distance_bits(distances[i])) <= middle;
-      within < k_ ? low = middle + 1 : high = middle;
-      if (within >= k_ && within <= k_ + k_ / 4) break;
-    }
-    return neighbour(uint32_t(high), UINT32_MAX);
-  }
-
   Neighbour* room_;
   int64_t k_, count_ = 0;
   Neighbour bound_ = kNoNeighbour;

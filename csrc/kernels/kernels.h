@@ -96,6 +96,11 @@ struct Kernels {
   // To the rows `slots` of `keys`, or with null to the first `count` rows.
   void (*squared_distances)(const float* query, const float* keys, const uint32_t* slots,
                             int64_t count, int64_t width, float* out);
+  // Distance bits that at least k of the distances are within, and seldom many more.
+  uint32_t (*bound_among)(const float* distances, int64_t count, int64_t k);
+  // Lists the positions of the distances within those bits. Returns their number.
+  int64_t (*find_within)(const float* distances, int64_t count, uint32_t bound,
+                         uint32_t* positions);
   // Lists the keys that are not ruled out, in kScreenStreams runs of `blocks` that start `apart`
   // blocks from each other. Returns their number.
   int64_t (*screen)(const Screen&, int64_t first_block, int64_t blocks, int64_t apart,

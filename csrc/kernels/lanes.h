@@ -31,6 +31,19 @@ PYRL_LOGIC Lanes multiply_add(Lanes a, Lanes b, Lanes c) {
 // Subtracting zero, unlike adding it, leaves every value as it is and so costs nothing.
 PYRL_LOGIC Lanes in_every_lane(float value) { return value - Lanes{}; }
 
+// A bit for each lane in which a comparison held.
+PYRL_LOGIC uint32_t lanes_set(LaneBits mask) {
+#if defined(__AVX512DQ__)
+  return _mm512_movepi32_mask(__m512i(mask));
+#elif defined(__AVX2__) && PYRL_VECTOR_BYTES == 32
+  return uint32_t(_mm256_movemask_ps(__m256(mask)));
+#else
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= uint32_t(mask[lane]) & 1u << lane;
+  return bits;
+#endif
+}
+
 // exp x = scale * (1 + excess), where scale is a power of two. Needs -87 <= x <= 88.
 struct Exponential {
   Lanes scale, excess;

@@ -4,6 +4,7 @@
 #include "kernels/frames.h"
 #include "kernels/kernels.h"
 #include "kernels/map.h"
+#include "kernels/nearest.h"
 #include "kernels/power.h"
 #include "kernels/product.h"
 #include "kernels/returns.h"
@@ -21,6 +22,8 @@ const Kernels PYRL_LEVEL_TABLE = {
     adam,
     sum_of_squares,
     squared_distances,
+    bound_among,
+    find_within,
     screen,
     copy_observations,
     multiply,

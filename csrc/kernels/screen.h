@@ -35,18 +35,6 @@ PYRL_LOGIC LaneBits add_pairs(Shorts pairs) {
 #endif
 }
 
-PYRL_LOGIC uint32_t lanes_set(LaneBits mask) {
-#if defined(__AVX512DQ__)
-  return _mm512_movepi32_mask(__m512i(mask));
-#elif defined(__AVX2__) && PYRL_VECTOR_BYTES == 32
-  return uint32_t(_mm256_movemask_ps(__m256(mask)));
-#else
-  uint32_t bits = 0;
-  for (int lane = 0; lane < kLanes; ++lane) bits |= uint32_t(mask[lane]) & 1u << lane;
-  return bits;
-#endif
-}
-
 // Four blocks that lie far apart advance together, since one core reads several streams faster.
 template <bool from_memory>
 int64_t screen_blocks(const Screen& given, int64_t first_block, int64_t blocks, int64_t apart,

@@ -27,18 +27,6 @@ PYRL_LOGIC bool gains_from_zeros(const Product& p) {
   return nonzero <= kSample * 2 / 3;
 }
 
-PYRL_LOGIC uint64_t nonzero_lanes(Lanes values) {
-#if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(values, Lanes{}, _CMP_NEQ_UQ);
-#elif defined(__FMA__) && PYRL_VECTOR_BYTES == 32
-  return uint32_t(_mm256_movemask_ps(same_bits<Lanes>(values != 0)));
-#else
-  uint64_t bits = 0;
-  for (int lane = 0; lane < kLanes; ++lane) bits |= uint64_t(values[lane] != 0) << lane;
-  return bits;
-#endif
-}
-
 // For each row, a bit for each of up to 64 columns that is not zero.
 void find_nonzero(Matrix a, int64_t rows, int64_t depth, uint64_t* masks) {
   typedef uint32_t Bits __attribute__((vector_size(PYRL_VECTOR_BYTES)));
@@ -59,7 +47,7 @@ void find_nonzero(Matrix a, int64_t rows, int64_t depth, uint64_t* masks) {
     uint64_t mask = 0;
     int64_t k = 0;
     for (; a.column == 1 && k + kLanes <= depth; k += kLanes)
-      mask |= nonzero_lanes(load_as<Lanes>(values + k)) << k;
+      mask |= uint64_t(lanes_set(load_as<Lanes>(values + k) != 0)) << k;
     for (; k < depth; ++k) mask |= uint64_t(values[k * a.column] != 0) << k;
     masks[row] = mask;
   }

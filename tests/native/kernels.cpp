@@ -119,6 +119,26 @@ TEST(a_first_adam_step_has_the_length_of_the_step_size) {
   }
 }
 
+TEST(distances_have_the_bits_of_eight_running_sums) {
+  for (int64_t width = 1; width < 60; ++width) {
+    std::vector<float> keys(7 * width), query(width), found(7);
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = std::sin(float(i));
+    for (int64_t d = 0; d < width; ++d) query[d] = std::cos(float(d));
+    kernels().squared_distances(query.data(), keys.data(), nullptr, 7, width, found.data());
+    for (int64_t row = 0; row < 7; ++row) {
+      const auto square = [&](int64_t d) {
+        const float apart = keys[row * width + d] - query[d];
+        return apart * apart;
+      };
+      float s[8] = {};
+      for (int64_t d = 0; d < width / 8 * 8; ++d) s[d % 8] += square(d);
+      float sum = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+      for (int64_t d = width / 8 * 8; d < width; ++d) sum += square(d);
+      CHECK(found[row] == sum);
+    }
+  }
+}
+
 TEST(the_search_finds_the_last_keys_of_a_falling_line) {
   for (int64_t width = 1; width < 20; ++width) {
     for (int64_t count : {1, 3, 4, 5, 300, 20'000}) {
