@@ -198,10 +198,8 @@ class _Manager(data.ReplayBufferManager, ReplayBuffer):
             and fields.keys() >= self._required_keys_for_add
             and _is_indices(ids)
             and type(step.rew) is np.ndarray
-            and step.rew.shape
-            == step.done.shape
-            == (len(set(self._offset[ids].flat)),)
-            == ids.shape
+            and step.rew.shape == step.done.shape == ids.shape
+            and ids.shape == (len(set(self._offset[ids].flat)),)  # no ring comes twice
         )
         if not plain:
             return None
