@@ -199,11 +199,14 @@ class _Manager(data.ReplayBufferManager, ReplayBuffer):
             and _is_indices(ids)
             and type(step.rew) is np.ndarray
             and step.rew.shape == step.done.shape == ids.shape
-            and ids.shape == (len(set(self._offset[ids].flat)),)  # no ring comes twice
+            and ids.ndim == 1
         )
         if not plain:
             return None
         rings, offsets = [ring.__dict__ for ring in self.buffers[ids]], self._offset[ids]
+        repeated = len(set(offsets.tolist())) < len(ids)
+        if repeated or any(ring["_ep_start_idx"] > ring["_size"] for ring in rings):
+            return None  # Tianshou refuses a ring whose episode starts beyond its rows
         rows = offsets + [ring["_insertion_idx"] for ring in rings]
         starts = offsets + [ring["_ep_start_idx"] for ring in rings]
         try:

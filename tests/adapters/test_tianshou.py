@@ -105,6 +105,15 @@ def test_a_vector_add_leaves_all_that_the_stock_one_does(options, reward_type, r
                 buffer.reset(keep_statistics=True)
 
 
+@pytest.mark.parametrize("module", [stock, ours])
+def test_a_malformed_ring_is_refused(module):
+    rng, buffer = np.random.default_rng(0), build(module, "VectorReplayBuffer")
+    buffer.add(*random_step(rng, "Vector"))
+    buffer.buffers[0]._ep_start_idx = 3
+    with pytest.raises(RuntimeError, match="malformed"):
+        buffer.add(*random_step(rng, "Vector"))
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_draws_have_the_right_frequencies(name):
     np.random.seed(0)  # noqa: NPY002
