@@ -1,12 +1,12 @@
 """Snapshots and disk.
 
 Snapshots hold the replay workload, and their figures are milliseconds, the best of four. A virtual
-machine can take ten times as long over memory that it has not touched lately, so the others are
-often much slower. Every save makes a new file and ends with `fsync`, and every load makes a new
-buffer from the page cache. SB3 pickles its buffer, and TorchRL writes with `dumps`; neither has a
-checksum. The floor writes or reads as many bytes as pyrl's file has. Buffers on disk hold distinct
-84 x 84 x 4 pictures, and TorchRL's is a `LazyMemmapStorage`. "Cold" drops the files' pages before
-the first of 20 batches.
+machine can take ten times as long over memory that it has not touched lately, so single tries vary
+widely. Every save makes a new file and ends with `fsync`, and every load makes a new buffer from
+the page cache. SB3 pickles its buffer, and TorchRL writes with `dumps`; neither has a checksum. The
+floor writes or reads as many bytes as pyrl's file has. Buffers on disk hold distinct 84 x 84 x 4
+pictures, and TorchRL's is a `LazyMemmapStorage`. "Cold" drops the files' pages before the first of
+20 batches.
 """
 
 import ctypes

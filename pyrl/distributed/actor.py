@@ -18,7 +18,7 @@ from pyrl.training import checkpoint
 from pyrl.training.collector import Episode
 from pyrl.training.scaling import Scaling
 
-# With hindsight a chunk goes on until an episode ends, but no longer than this many times its size.
+# With hindsight a chunk runs to the end of an episode, for at most this many times chunk_steps.
 LONGEST_CHUNK = 10
 
 
